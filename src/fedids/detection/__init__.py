@@ -1,1 +1,4 @@
-"""From a site's logs to a few explained incidents in its SIEM. Nothing here imports JAX or blocks traffic."""
+"""The detector, which turns a site's logs into a few explained incidents.
+
+`run` is the entry point, and `engine` ties the steps together. Nothing here imports JAX or blocks traffic.
+"""

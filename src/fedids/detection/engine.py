@@ -1,4 +1,4 @@
-"""Batches of flows in; the detectors' findings, as incidents and alerts in the store, out."""
+"""The engine takes batches of flows through all detectors, and stores the incidents and alerts."""
 
 import logging
 import math
@@ -49,26 +49,28 @@ from fedids.models.model import Model
 from fedids.models.scoring import Scored, UnfitInput
 
 _LOG = logging.getLogger("fedids")
-# A detector that follows its logs spends this many seconds at a time on matching remembered traffic.
+# While it follows logs, the engine matches past traffic for at most this many seconds at a time.
 _MATCHING = 2.0
 
 
 class AddressLookup(Protocol):
     def lookup(self, addresses: pl.Series) -> Mapping[str, str]:
-        """Of a batch's distinct addresses, those that are listed, each with a sentence that says why.
+        """Return those of these distinct addresses that are listed, each with a sentence that says why.
 
-        It may be given names too. An object whose `has_names` is true is given all that hosts use.
-        One that follows a federation also has `leads`. Remembered traffic is matched again whenever its
-        `version` changes, or once in each run if it has none.
+        `addresses` may hold names too. A watchlist may also have these attributes:
+        - If `has_names` is true, it is given every name that hosts use.
+        - `leads` is what a federation has shared but not confirmed.
+        - `version` changes with its content, and past traffic is then matched again. Without a version, that
+        is done once in each run.
         """
 
 
 class Engine:
-    """`observe` works in memory, and `commit` makes the store agree with it.
+    """Runs the detectors. `observe` works in memory, and `commit` writes the results to the store.
 
-    A `durable` engine keeps its summaries in the store as well, for the next run. After an error in either
-    step an engine is of no more use, and a new one carries on from the last commit. Flows that the model
-    cannot score are such an error, unless the engine is `unattended`: the other detectors then go on.
+    A `durable` engine also stores its summaries, for the next run. After an error in either step the engine
+    must be discarded, and a new one carries on from the last commit. Flows that the model cannot score are
+    such an error, unless the engine is `unattended`. The other detectors then go on without the model.
     """
 
     def __init__(
@@ -128,7 +130,7 @@ class Engine:
 
     @property
     def should_commit(self) -> bool:
-        """Whether what waits for a commit has grown large."""
+        """Whether so many flows are waiting in memory that the caller should commit now."""
         return self._pending.flows >= BOUNDS.pending_flows
 
     @property
@@ -136,17 +138,21 @@ class Engine:
         return self._pending.is_urgent
 
     def process(self, batches: Sequence[Flows], save_position: Callable[[], None] | None = None) -> None:
+        """Observe the batches, and commit."""
         self.observe(batches)
         self.commit(save_position)
 
     def prepare(self, batches: Sequence[Flows]) -> list[Piece]:
-        """Turn batches into events. This changes nothing, so another thread may do it ahead."""
+        """Turn batches into events. This changes no state, so another thread may do it in advance."""
         return [
             piece for flows in batches for piece in pieces_of(flows, self._tenants, self._summaries.knowledge)
         ]
 
     def observe(self, batches: Sequence[Flows], prepared: Sequence[Piece] | None = None) -> None:
-        """Take in batches that cover one stretch of time. Those of one log must be in order."""
+        """Run the detectors on batches that cover one stretch of time. Each log's batches must be in order.
+
+        `prepared` is the result of `prepare`, if the caller has that already.
+        """
         for flows in batches:
             self.status.rows_read += flows.table.height + flows.tally.rejected
             self.status.rows_rejected += flows.tally.rejected
@@ -173,7 +179,7 @@ class Engine:
             self._find(pieces, batch, join([np.zeros(0, MARK), *found]))
 
     def commit(self, save_position: Callable[[], None] | None = None) -> None:
-        """Store the incidents, the summaries and the input's position in one transaction: all, or none."""
+        """Store the incidents, the summaries and the input's position in one transaction."""
         if self._traffic:
             self._traffic.flush()
         changes = self._pending.take()
@@ -195,7 +201,7 @@ class Engine:
             self._store.set_note("status", self.status)
 
     def analyse(self) -> None:
-        """Match new indicators against remembered traffic, and judge the recent traffic's health.
+        """Match new indicators against past traffic, and check the recent traffic for drift.
 
         The next commit stores the result.
         """
@@ -209,7 +215,7 @@ class Engine:
         )
 
     def _score_flows(self, piece: Piece, flows: Flows, batch: np.ndarray) -> np.ndarray:
-        """Give the flows their context and scores, and return the marks of those that are flagged."""
+        """Add the host context to a piece's flows, run the per-flow detectors, and return their marks."""
         first_flow_id = self.status.rows_scored
         self.status.rows_scored += piece.table.height
         self.status.rows_repeated += flows.table.height - piece.table.height
@@ -250,7 +256,8 @@ class Engine:
     def _listed_lookups(self, piece: Piece, batch: np.ndarray) -> list[Finding]:
         """Find the lookups of listed names, which count even if no connection follows."""
         listed = self._look_up(piece.table["name"].unique()) if self._watches_names else {}
-        # Resolvers and mail filters look names up for others, so other sites' word takes a connection.
+        # Resolvers and mail filters look up names for others. So a name that only other sites have reported
+        # counts for connections, and not for lookups.
         if not (listed := {name: why for name, why in listed.items() if not isinstance(why, Reported)}):
             return []
         given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, piece.table["name"])
@@ -268,7 +275,7 @@ class Engine:
         return found
 
     def _match(self, past_events: PastEvents) -> np.ndarray:
-        """Judge remembered flows by the watchlist as new ones are. The result records the matches."""
+        """Match past flows against the watchlist, and return the rows that note the matches in the store."""
         batch, made = past_events.batch, []
         for piece in past_events.pieces:
             if piece.kind == events.LOOKUP:
@@ -278,7 +285,8 @@ class Engine:
                 listed = self._listed_in(piece, batch, names := piece.table["name"])
                 given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, names)
                 findings = findings_in(replace(given, listed=listed), [INDICATOR])
-                # A lead is low if its peer is in ordinary use by now, and a week of such calls is no news.
+                # A lead is low if its peer is in ordinary use today. A week of such traffic is not worth an
+                # incident.
                 today = join([batch])
                 today["start"] = self._summaries.now
                 findings += [lead for lead in self._leads(piece, today) if lead.strength >= 1]
@@ -288,6 +296,7 @@ class Engine:
         return past_events.matched(found, outcomes_of(batch, *kept, self._pending.suppressed_events))
 
     def _may_match(self, peers: pl.Series) -> Collection[str]:
+        """Return those of these peers that are listed, together with every peer that has a lead."""
         shared = getattr(self._watchlist, "leads", None) or leads.Leads()
         return {*self._look_up(peers), *shared.published, *shared.names, *shared.suspected}
 
@@ -303,6 +312,7 @@ class Engine:
         return intake.names_in(piece, np.arange(piece.table.height), batch, self._summaries)
 
     def _find(self, pieces: Sequence[Piece], batch: np.ndarray, earlier: np.ndarray) -> None:
+        """Run the behaviours, and add their marks and the `earlier` ones to the pending incidents."""
         found = self._summaries.observe(batch, earlier)
         kept = self._pending.add(pieces, batch, found, self._store.suppressions())
         if self._traffic:
@@ -310,7 +320,10 @@ class Engine:
         self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
 
     def _listed_in(self, piece: Piece, batch: np.ndarray, names: pl.Series | None) -> Mapping[str, str]:
-        """Public lists name the private ranges too, so a home address is never looked up."""
+        """Return the piece's listed addresses and names, and flag the events that have one.
+
+        Public lists name the private ranges too, so a home address is never looked up.
+        """
         homes = {"src_ip": events.FROM_HOME, "dst_ip": events.TO_HOME}
         ends = {end: piece.table[end].cast(pl.String) for end in homes if end in piece.table}
         outside = [column.filter(piece.flags & homes[end] == 0) for end, column in ends.items()]
@@ -325,6 +338,7 @@ class Engine:
         return listed
 
     def _look_up(self, addresses: pl.Series) -> Mapping[str, str]:
+        """Ask the watchlist, and leave out the reported names that this site has reason to doubt."""
         listed = self._watchlist.lookup(addresses) if self._watchlist else {}
         names = [peer for peer, why in listed.items() if isinstance(why, Reported) and not is_address(peer)]
         doubted = leads.doubted(names, self._summaries) if names else ()
@@ -342,7 +356,7 @@ class Engine:
         self.health.report("plug-in", message)
 
     def _migrate(self, journal: ContextJournal) -> None:
-        """Version 2 of the state kept the recent flows themselves. Read them again, as summaries."""
+        """Turn the recent flows that a state of format version 2 kept into summaries."""
         lacks_context = migration.lacks_context(self._store)
         if lacks_context:
             journal.clear()

@@ -1,4 +1,4 @@
-"""What happens to each flow before the behaviours see it: its sensor's checks, its context and its scores."""
+"""The steps that prepare each flow for the detectors: its sensor's checks, its context and its names."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +18,7 @@ from fedids.models.scoring import Scored
 
 
 def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
-    """The pieces' events as one batch. The pieces lose the rows that another sensor gave first."""
+    """Merge the pieces' events into one batch, and drop the flows that another sensor reported first."""
     batch = merged(pieces)
     summaries.normalise(batch)
     flags = np.ascontiguousarray(batch["flags"])
@@ -31,25 +31,30 @@ def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
 
 
 def events_in(piece: Piece, batch: np.ndarray) -> np.ndarray:
-    """The piece's events, for reading."""
+    """Return the piece's events. The result may be a copy, so only read it."""
     return batch if len(piece.rows) == len(batch) else gather(batch, piece.rows)
 
 
 def names_in(piece: Piece, places: np.ndarray, batch: np.ndarray, summaries: Summaries) -> pl.Series:
-    """The name that the host used in each of these rows of an identified piece, or null."""
+    """Return the name that the host used in each of the piece's rows at `places`, or null.
+
+    `Summaries.identify` must have seen the batch.
+    """
     if piece.kind == events.LOOKUP:
         return piece.table["name"].gather(places)
     return summaries.names_of(batch["name"][piece.rows[places]])
 
 
 def trusted_names(piece: Piece, places: np.ndarray, batch: np.ndarray, summaries: Summaries) -> pl.Series:
-    """As `names_in`, without those that the host's lookups or the certificate dispute."""
+    """Return the same as `names_in`, but null where the host's lookups or the certificate dispute
+    the name.
+    """
     disputed = batch["signs"][piece.rows[places]] & signs.DISPUTED > 0
     return names_in(piece, places, batch, summaries).scatter(np.flatnonzero(disputed), None)
 
 
 def add_context(piece: Piece, batch: np.ndarray, context: HostContext) -> None:
-    """Count the piece's flows in the host context, and give them what the batch knows of their peers."""
+    """Count the piece's flows in the host context, and attach the resulting features to the piece."""
     if is_placed(piece.table):
         piece.context, piece.signs = context.values(piece.table, piece.keys), batch["signs"]
 
@@ -62,7 +67,10 @@ def for_detectors(
     columns: Iterable[str],
     names: pl.Series | None = None,
 ) -> Batch:
-    """The piece as detectors see it. This flags the events that the model is sure are a botnet's."""
+    """Return the piece as the `Batch` that detectors take.
+
+    This also flags the events that the model confidently takes for a botnet's.
+    """
     if scored:
         confident = confident_botnet_rows(scored, batch, piece.rows)
         is_whole = (batch["flags"][confident] & events.ONE_WAY == 0) & (batch["sampling"][confident] == 1)

@@ -1,4 +1,4 @@
-"""Followed logs and routers' datagrams through the engine as they arrive, with the health of each input."""
+"""The loop of a live detector. It polls followed logs and routers' ports, and checks each input's health."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ from fedids.flows import Flows
 from fedids.listening.listener import Listener
 
 _LOG = logging.getLogger("fedids")
-# Seconds between looks at an idle log, and between reviews of health.
+# These are the seconds between two polls of an idle log, and between two health checks.
 _POLL, _HEALTH_CHECK = 0.2, 10.0
 # Datagrams have no position to save. Unless a finding is urgent, their commits take at most this share of the
 # time, or else come this many seconds apart.
@@ -27,9 +27,9 @@ _FAULTS_NAMED = 3
 
 
 def begin_inputs(store: Store, names: Collection[str]) -> None:
-    """Record what a new run follows, which is nothing if it reads complete logs.
+    """Store the names of the inputs that a new run follows. A run on complete logs follows none.
 
-    What was found wrong with other inputs is forgotten, since no later flow of theirs would end it.
+    Problems of the earlier inputs are forgotten, since no later flow of theirs could clear them.
     """
     status = store.status()
     with store.transaction():
@@ -44,7 +44,10 @@ def begin_inputs(store: Store, names: Collection[str]) -> None:
 
 
 class LiveInputs:
-    """`silence` is the seconds without a flow that give an alert."""
+    """Passes what arrives in logs and on ports to the engine.
+
+    An input that gives no flow for `silence` seconds raises a health alert.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,10 @@ class LiveInputs:
     def _take(
         self, arrived: Mapping[FollowedInput, Sequence[Flows]], by_port: Mapping[Listener, Sequence[Flows]]
     ) -> None:
-        """A health alert is recorded together with the position, so a crash cannot hide a loss."""
+        """Give the new batches to the engine, and commit if that is due.
+
+        A health alert is committed together with the position, so a crash cannot hide a loss.
+        """
         engine, heard = self._engine, [flows for batches in by_port.values() for flows in batches]
         for log, batches in arrived.items():
             self._note_arrival(log.name, batches)

@@ -1,4 +1,4 @@
-"""Complete logs through the engine at full speed, which means few commits."""
+"""Running the engine over complete logs at full speed, with reading on a second thread and few commits."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -12,14 +12,14 @@ from fedids.detection.ingest.pieces import Piece
 from fedids.detection.ingest.reading import Group
 from fedids.flows import Tally
 
-# Seconds. A crash costs the work since the last commit, and a commit writes every summary that has changed.
+# This is in seconds. A crash loses the work since the last commit, but a commit writes every changed summary.
 COMMIT_EVERY = 30.0
 
 
 def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, Tally] | None = None) -> None:
-    """As `Engine.process` for each group, with the same results.
+    """Give every group to the engine. The results are those of calling `Engine.process` on each.
 
-    By the end `tallies` has each file's records.
+    `tallies` holds each file's counts of records, which must be complete once `groups` has ended.
     """
     unsaved: list[Checkpoints] = []
 
@@ -37,7 +37,7 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
         due = time.monotonic() + COMMIT_EVERY
         coming = reader.submit(prepared)
         while True:
-            # What has been read of an input that stalls, as a pipe may, is stored on time too.
+            # The commit comes on time even if the input stalls, as a pipe may.
             if (
                 engine.should_commit
                 or time.monotonic() >= due

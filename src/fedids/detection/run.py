@@ -1,4 +1,4 @@
-"""Detection from end to end: over logs that are complete, or following live ones."""
+"""The entry points of detection: `detect` reads complete logs, and `follow` runs on live ones."""
 
 import tempfile
 import threading
@@ -36,28 +36,30 @@ from fedids.outputs.response.enforcing import refreshing
 from fedids.outputs.response.responder import Responder
 from fedids.outputs.sinks.sink import Destination
 
-# Seconds between prunings of old incidents.
+# Old incidents are pruned at this interval, in seconds.
 _PRUNE = 3600.0
 
 
 @dataclass(frozen=True)
 class Summary:
-    """One run's new and grown incidents, most severe first. `skipped` flows were read by an earlier run."""
+    """The result of one run of `detect`."""
 
     incidents: list[Incident]
+    """The incidents that this run opened or updated, the most severe first."""
     status: Status
     tally: Tally
     skipped: int
+    """The number of flows that an earlier run had read already."""
     suppressed: int
     undelivered: str | None
     repeated: int = 0
-    """Flows that a second sensor reported as well."""
+    """The number of flows that a second sensor reported as well."""
     home_flows: int = 0
-    """Flows with a home address at either end."""
+    """The number of flows with a home address at either end."""
     lookups: int = 0
-    """DNS lookups that no earlier run has read."""
+    """The number of DNS lookups that no earlier run had read."""
     actions: int | None = None
-    """Logins and web requests that no earlier run has read, or None if there was no system log."""
+    """The number of logins and web requests that no earlier run had read, or None without a system log."""
 
 
 def detect(
@@ -72,11 +74,13 @@ def detect(
     home: Sequence[str] = (),
     settings: Settings | Path | str | None = None,
 ) -> Summary:
-    """Find the incidents in logs, then send one alert for each, if `to` says where.
+    """Find the incidents in logs. If `to` is given, send an alert for each incident there.
 
-    Without a model the behaviours run alone. `home` lists the site's own networks. A damaged file is
-    an error only once the alerts are sent, and with `options.salvage` it is just listed in the tally.
-    A `state` remembers `home` and the `settings`, for a later run that gives none.
+    Without a model, the behaviours run alone. `home` lists the site's own networks. A `state` folder
+    remembers `home` and `settings` for a later run that gives neither.
+
+    A damaged file raises an error only after the alerts are sent. With `options.salvage` it raises none, and
+    is listed in the summary's `tally`.
     """
     if ports := ports_in([paths] if isinstance(paths, Path | str) else paths):
         raise FedidsError(f"{ports[0]} never ends, so give it to `follow`, and not to `detect`")
@@ -149,7 +153,8 @@ def follow(
     """Detect on live logs and routers' datagrams until `stop` is set.
 
     A path may be a port, such as "netflow://:2055" or "sflow://:6343". `exporters` lists the routers that may
-    send to it, each as ADDRESS[/BITS][=RATE]. `silence` is the seconds without a flow that give an alert.
+    send to it, each as ADDRESS[/BITS][=RATE]. An input that gives no flow for `silence` seconds raises an
+    alert.
     """
     settings = None if settings is None else settings_from(settings)
     watch, dispatcher = ModelWatch(Path(model)) if model else None, Dispatcher.to(to, format)
@@ -194,7 +199,7 @@ def follow(
 
 @contextmanager
 def _own_store(state: Path | str | None) -> Iterator[Store]:
-    """The state folder, for this detector alone, or a temporary one."""
+    """Lock and open the state folder, or a temporary one if there is none."""
     with ExitStack() as stack:
         folder = state or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-"))
         stack.enter_context(detector_lock(Path(folder)))

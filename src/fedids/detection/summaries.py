@@ -1,4 +1,8 @@
-"""The engine's tables, and the running of its compiled loops over them."""
+"""The engine's hash tables, and the order in which the compiled loops run over them.
+
+A batch of events goes through `normalise`, `find_machines`, `follow_devices`, `identify`, `observe`,
+`add_to_segments` and `evict`, in that order.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -64,7 +68,10 @@ def run_loop(
     tables: Iterable[GrowingTable],
     arguments: Callable[[], tuple[Any, ...]],
 ) -> None:
-    """Run a loop to its end, making room whenever it stops. Its arguments may have changed by then."""
+    """Run a compiled loop over `length` items, and grow its tables whenever it stops for lack of room.
+
+    A table moves when it grows, so `arguments` is called again each time.
+    """
     done = 0
     while done < length:
         for table in tables:
@@ -73,7 +80,7 @@ def run_loop(
 
 
 class _Part:
-    """The tables of one shard, or of the site, and the marks that their loops make."""
+    """The windows that one loop counts in, and the marks that it makes."""
 
     def __init__(self, memory: Memory, name: str, thresholds: Record) -> None:
         self._thresholds = thresholds
@@ -88,7 +95,7 @@ class _Part:
     def run(
         self, loop: Callable[..., int], length: int, tables: list[GrowingTable], *rest: Any
     ) -> np.ndarray:
-        """Run one of `loops`, and give its marks."""
+        """Run a loop that takes `Windows`, then `tables`, then `rest`. Return the marks that it made."""
 
         def arguments() -> tuple[Any, ...]:
             if 2 * self._marked[0] > len(self._marks):
@@ -104,6 +111,8 @@ class _Part:
 
 
 class _Shard(_Part):
+    """The tables of one share of the source hosts. Shards run in parallel."""
+
     def __init__(self, memory: Memory, number: int, thresholds: Record) -> None:
         super().__init__(memory, name := f"shard {number}", thresholds)
         self.names = memory.add(f"names of {name}", names.NAME)
@@ -125,7 +134,7 @@ class _Shard(_Part):
 
 
 class Summaries:
-    """All that the engine remembers of the traffic. With a store, it carries on from what was saved."""
+    """All that the engine keeps of the traffic. Given a store, it loads what was saved there."""
 
     def __init__(
         self,
@@ -142,7 +151,8 @@ class Summaries:
         self._recent = memory.add("recent flows", sensors.RECENT, pinned=True)
         self._shards = [_Shard(memory, number, figures) for number in range(loops.SHARDS)]
         self._site, self.hosts = _Part(memory, "site", figures), memory.add("hosts", roles.HOST)
-        # The site's two loops share no summaries, or the first would show the second what is still to come.
+        # The site's two loops must not share summaries, or the second would see counts from later in the
+        # batch.
         self._context = _Part(memory, "context", figures)
         self.services = memory.add(services.SERVICES, services.SERVICE)
         self._floods, self._flood_marks = _Part(memory, "floods", figures), _NO_MARKS
@@ -173,7 +183,7 @@ class Summaries:
             storage.load(memory, store)
 
     def normalise(self, batch: np.ndarray) -> None:
-        """The first step for a batch of events. It flags repeats, and what one-way sensors saw."""
+        """Give each event its timeline, and flag the repeats and what one-way sensors saw."""
         tables = (self._timelines, self.sensors, self._recent)
         buckets = 1 << BOUNDS.recent_flows.bit_length() - 3
         run_loop(
@@ -181,7 +191,7 @@ class Summaries:
         )
 
     def find_machines(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
-        """The rest of the first step. It gives addresses to the machines that system logs only name."""
+        """Fill in the addresses of the machines that system logs know only by name."""
         of_actions = [piece for piece in pieces if piece.kind == events.ACTION]
         resolutions = machines.resolutions_of(pieces, batch, bool(of_actions) or self._actions.is_used)
         run_loop(
@@ -194,7 +204,7 @@ class Summaries:
             machines.write_addresses(piece, resolutions)
 
     def follow_devices(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
-        """An optional step before the second. It gives a device's events one key, at whichever address."""
+        """Give all of a device's events one key, whichever address it has. This step is optional."""
         if self.devices.used > 1 or any(map(links.has_links, pieces)):
             tables, rest = self._device_tables, (batch, *links.links_of(pieces, batch))
             run_loop(
@@ -205,7 +215,7 @@ class Summaries:
             )
 
     def identify(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
-        """The second step. It sets floods aside, and gives each other flow its peer by its host's names."""
+        """Set floods aside, score logins and web requests, and give each other flow its peer's name."""
         self._flood_marks = self._floods.run(metering.observe, len(batch), self._flood_tables, batch)
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
@@ -229,7 +239,8 @@ class Summaries:
         )
         for piece in pieces:
             if piece.kind == events.CLAIM and "fingerprint" in piece.table:
-                # Some browsers have another fingerprint on each connection, and those need no text.
+                # Some browsers have another fingerprint on each connection, so only repeated ones are kept as
+                # text.
                 known = self._clients.find(batch["client"][piece.rows])
                 again = known["last"] > known["first"]
                 self._buffer_texts(
@@ -254,12 +265,12 @@ class Summaries:
         return self._texts.used > 1
 
     def names_of(self, keys: np.ndarray) -> pl.Series:
-        """The names that have these keys, or null."""
+        """Return the name for each of these keys, or null."""
         distinct, places = np.unique(keys, return_inverse=True)
         return texts.names_in(self._texts.find(distinct)).gather(places)
 
     def latest_names(self, hosts: np.ndarray, addresses: np.ndarray) -> pl.Series:
-        """For pairs of keys, the name that the host last used for the address, or null."""
+        """For each host's key and address's key, return the name that the host last used for it, or null."""
         wanted = np.empty(len(hosts), np.int64)
         names.address_keys(hosts.astype(np.int64), addresses.astype(np.int64), wanted)
         return self.names_of(np.bitwise_or.reduce([one.names.find(wanted)["name"] for one in self._shards]))
@@ -268,7 +279,7 @@ class Summaries:
         self._buffer_texts(piece.table["name"], piece.rows, "name", batch)
 
     def _buffer_texts(self, values: pl.Series, rows: np.ndarray, field: str, batch: np.ndarray) -> None:
-        """Keep the texts of the events at these rows, under the keys in that field."""
+        """Keep the `values` of the events at `rows`, each under the key in that event's `field`."""
         places = (values.is_first_distinct() & values.is_not_null()).arg_true()
         (content, lengths), rows = joined_bytes(values.gather(places)), rows[places.to_numpy()]
         rest = (
@@ -287,11 +298,11 @@ class Summaries:
     def count_for_rule(
         self, rule: Record, batch: np.ndarray, rows: np.ndarray, *rest: np.ndarray
     ) -> np.ndarray:
-        """Run `rule_windows.observe` on an identified batch, and give the rule's marks."""
+        """Count the events at `rows` for a site's rule, and return the rule's marks."""
         return self._rules.run(rule_windows.observe, len(rows), [], rule, batch, rows, *rest)
 
     def observe(self, batch: np.ndarray, earlier: np.ndarray = _NO_MARKS) -> np.ndarray:
-        """The third step. It gives the behaviours' marks, with the `earlier` ones, in their events' order."""
+        """Run the behaviours. Return their marks and the `earlier` ones, weighed and in event order."""
         across = self._site.run(loops.across_hosts, len(batch), [self.hosts], batch)
         relayed = batch["signs"][earlier["event"]] & signs.RELAYED > 0
         found = in_order(
@@ -319,7 +330,7 @@ class Summaries:
         return found
 
     def add_to_segments(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
-        """The fourth step. It adds marks to their segments, and gives the outcome of each."""
+        """Add marks to their segments, and return a row of `OUTCOME` for each mark."""
         tables, outcomes = (self._episodes, self.segments, self.peers), np.zeros(len(found), segments.OUTCOME)
         run_loop(
             segments.add_to_segments,
@@ -330,17 +341,15 @@ class Summaries:
         return outcomes
 
     def tidy(self) -> int:
-        """The last step.
-
-        It keeps the tables within their bound, and gives the number of live rows that cost.
-        """
+        """Drop expired rows, and live ones if memory is short. Return the number of live rows dropped."""
         return self.memory.evict(self._expired)
 
     def saving(self) -> AbstractContextManager[None]:
-        """Write the tables in the caller's transaction, while the block runs."""
+        """Write the tables in the caller's transaction, on another thread, while the block runs."""
         return storage.saving(self.memory, self._store, _threads(cores())) if self._store else nullcontext()
 
     def _expired(self, rows: np.ndarray) -> np.ndarray:
+        """Tell which rows expired before the earliest time that their timeline can still bring."""
         horizons = sensors.horizons(self.sensors.rows)
         live = sorted(self._timelines.rows["timeline"].tolist())
         # The rows of a timeline that was replaced can never be met again.
@@ -352,5 +361,6 @@ class Summaries:
 
 
 def in_order(*parts: np.ndarray) -> np.ndarray:
+    """Join arrays of marks, and sort them by their events."""
     found = join(list(parts))
     return gather(found, np.argsort(found["event"], kind="stable"))

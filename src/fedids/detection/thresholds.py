@@ -1,4 +1,7 @@
-"""Every threshold of the behaviours, and what each sign adds to a score. A site's settings may change any."""
+"""Every threshold of the behaviours, and the weight of each part of a score.
+
+A site's settings may change any.
+"""
 
 from typing import Any
 
@@ -55,7 +58,7 @@ class Weights(Record):
 
 
 class Thresholds(Record):
-    """Times are in seconds, and sizes in bytes. Counts are within a day unless said."""
+    """The behaviours' thresholds. Times are in seconds, sizes in bytes, and counts per day unless said."""
 
     # What is ordinary here.
     popular_among: float = _amount(2, "A service is popular if this many other hosts use it harmlessly.")
@@ -77,9 +80,11 @@ class Thresholds(Record):
     gateway_hours: float = _amount(2, "It must do so in this many different hours.")
     peer_ports: float = _amount(25, "A host that shares files is answered on this many high ports.")
     peer_periods: float = _amount(3, "It must have them in this many ten-minute periods.")
-    least_clients: float = _amount(3, "Before a role is earned, clients explain traffic from this many on.")
-    explained_by_a_client: float = _amount(20, "Each of them explains this many servers or failures.")
-    queries_for_a_client: float = _amount(500, "Each of them explains this many DNS queries an hour.")
+    least_clients: float = _amount(
+        3, "Before it has a role, a host with this many clients has traffic excused."
+    )
+    explained_by_a_client: float = _amount(20, "Each client excuses this many servers or failures.")
+    queries_for_a_client: float = _amount(500, "Each client excuses this many DNS queries an hour.")
 
     # Names.
     looked_up_peers: float = _amount(
@@ -91,9 +96,9 @@ class Thresholds(Record):
     # Beacons.
     jitter: float = _share(0.35, "A gap between calls is on time within this share of the period.", 0.6)
     standard_errors: float = _amount(3, "The gaps on time exceed chance by this many standard errors.")
-    errors_a_call: float = _share(0.075, "A rhythm that begins late needs this many more for each call.")
-    most_standard_errors: float = _amount(4.5, "It never needs more than this many.")
-    crowded: float = _share(0.8, "It needs no more if this share lies within half the jitter.")
+    errors_a_call: float = _share(0.075, "A late rhythm needs this many more standard errors for each call.")
+    most_standard_errors: float = _amount(4.5, "A rhythm never needs more standard errors than this.")
+    crowded: float = _share(0.8, "It needs no extra ones if this share of gaps is within half the jitter.")
     least_on_time: float = _share(0.6, "At least this share of the gaps is on time.")
     steady_calls: float = _amount(17, "From this many calls on, a rhythm may be loose.", 8, 64)
     steady_variation: float = _share(
@@ -132,14 +137,18 @@ class Thresholds(Record):
     icmp_bytes: float = _amount(1e7, "With replies of the same size, it is low from this much.")
 
     # A model's findings.
-    recognised_share: float = _share(0.6, "The model must be sure of this share of the calls to a service.")
+    recognised_share: float = _share(0.6, "The model must be confident of this share of a service's calls.")
     recognised_minutes: float = _amount(3, "This many must be answered, each a minute after the last.")
     recognised_strength: float = _weight(1.75, "Five such calls have this strength, and fewer are medium.")
-    web_share: float = _share(0.9, "On a web port it must be sure of this share.")
+    web_share: float = _share(0.9, "On a web port it must be confident of this share.")
     web_minutes: float = _amount(3, "On a web port this many must be answered, each a minute apart.")
-    web_pause: float = _amount(20 * MINUTE, "Unless the peer is a stranger, none may come later than this.")
-    web_peers: float = _amount(8, "It must be sure of at most this many of the host's web peers in a day.")
-    anonymous_minutes: float = _amount(2, "A stranger that shows no identity needs only this many calls.")
+    web_pause: float = _amount(
+        20 * MINUTE, "Unless the peer is unfamiliar, no pause may be longer than this."
+    )
+    web_peers: float = _amount(8, "It may be confident of at most this many of a host's web peers in a day.")
+    anonymous_minutes: float = _amount(
+        2, "An unfamiliar peer that shows no identity needs only this many calls."
+    )
     suspected_hosts: float = _amount(10, "This many hosts a day get a low incident for a mere suspicion.")
 
     # Dead servers.
@@ -154,7 +163,7 @@ class Thresholds(Record):
     failed_share: float = _share(0.7, "Those must be this share of all that were tried.")
     large_scan: float = _amount(1000, "A scan is one step more severe from this many.")
     pooled_hosts: float = _amount(
-        200, "A search among time servers, name servers or VPN peers needs this many."
+        200, "A sweep of time servers, name servers or VPN peers needs this many hosts."
     )
     background_sources: float = _amount(10, "Probes from this many outside addresses are background.")
 
@@ -170,7 +179,7 @@ class Thresholds(Record):
 
     # System logs.
     failed_logins: float = _amount(
-        10, "Guessing is this many failed logins. Inside, in ten minutes, it is medium."
+        10, "Guessing is this many failed logins. It is medium if they come from inside in ten minutes."
     )
     many_failed_logins: float = _amount(100, "Such guessing is high from this many.")
     sprayed_accounts: float = _amount(5, "Spraying fails on this many accounts.")
@@ -208,7 +217,9 @@ class Thresholds(Record):
     long_on_unusual_port: float = _amount(2 * HOUR, "On an unusual port, this long is enough.")
 
     # Lateral movement.
-    administered_hosts: float = _amount(8, "It newly reaches the administrative ports of this many.", 1, 256)
+    administered_hosts: float = _amount(
+        8, "Lateral movement reaches this many new hosts' administrative ports.", 1, 256
+    )
     few_clients: float = _amount(4, "A target with fewer clients than this is no shared server.")
 
     # DNS.
@@ -231,7 +242,10 @@ class Thresholds(Record):
     weights: Weights = Weights()
 
     def as_record(self) -> Any:
-        """The figures as compiled code reads them. Other values need no new compilation."""
+        """Return the thresholds as a NumPy record.
+
+        Compiled code reads that, so new values need no compiling.
+        """
         figures = self.model_dump()
         weights = list(figures.pop("weights").values())
         # Sizes are compared by their logarithms.

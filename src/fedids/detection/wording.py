@@ -1,4 +1,4 @@
-"""Numbers as an analyst would say them."""
+"""Phrases for durations, sizes, rates and services, as the text of a finding gives them."""
 
 from fedids.core.text import listed as listed
 from fedids.detection.ingest.ports import ICMP, ICMPV6, UDP
@@ -8,6 +8,7 @@ _LIMITS = ((2 * DAY, DAY, "days"), (2 * HOUR, HOUR, "hours"), (2 * MINUTE, MINUT
 
 
 def span(seconds: float) -> str:
+    """Write a duration, such as "45 s" or "3 hours"."""
     value, unit = next(
         ((seconds / one, name) for least, one, name in _LIMITS if seconds >= least), (seconds, "s")
     )
@@ -27,7 +28,7 @@ def bit_rate(bits: float) -> str:
 
 
 def rounded(count: float) -> str:
-    """An estimate, with two significant digits."""
+    """Write an estimate with two significant digits."""
     return f"{float(f'{count:.2g}'):,.0f}"
 
 

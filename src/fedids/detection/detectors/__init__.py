@@ -1,6 +1,6 @@
-"""The detectors that judge each flow alone, in the order in which they see a batch.
+"""The detectors that score each flow alone, and the registry that plug-ins add theirs to.
 
-The behaviours judge summaries, and `fedids.detection.detectors.loops` runs those.
+The behaviours work on summaries instead, and `fedids.detection.detectors.loops` runs those.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,16 +18,17 @@ from fedids.detection.state.marks import GROUPINGS
 DETECTORS: Registry[Detector] = Registry(
     "detector", {"indicator": indicator.detect, "classifier": classifier.detect, "anomaly": anomaly.detect}
 )
-# The columns of `Batch.contacts` that the built-in detectors read. Only a plug-in is worth making the others.
+# The built-in detectors read only these columns of `Batch.contacts`. The others are made only for plug-ins.
 BUILT_IN_COLUMNS = ("serial", "src_ip", "dst_ip", "name", "from_home", "to_home", "failed", "one_way")
 
 
 def findings_in(
     batch: Batch, names: Iterable[str], broken: Callable[[str, Exception], None] = lambda name, error: None
 ) -> list[Finding]:
-    """What these detectors find. A plug-in that fails gives nothing, and `broken` is told.
+    """Run the named detectors on a batch, and return their findings.
 
-    A model's detectors come last, so that no other passes over a flow because a model has flagged it.
+    A plug-in that fails finds nothing, and `broken` is called with its name and its error. A model's
+    detectors run last, so that no other skips a flow because a model has flagged it.
     """
     findings: list[Finding] = []
     for name in sorted(names, key=OF_THE_MODEL.__contains__):
@@ -48,7 +49,7 @@ def findings_in(
 
 
 def _checked(finding: Finding, batch: Batch) -> Finding:
-    """With only what the engine reads of its flows, so that no fault of a plug-in can show later."""
+    """Validate a plug-in's finding and copy out what the engine reads, so that no fault can show later."""
     if finding.family not in KINDS or finding.family == HEALTH or finding.grouping not in GROUPINGS:
         raise FedidsError(f"there is no family {finding.family!r}, or no grouping {finding.grouping!r}")
     if not 0 <= finding.strength < 100:

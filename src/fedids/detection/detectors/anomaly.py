@@ -1,4 +1,4 @@
-"""Flows far from the site's calibrated baseline, which no model needs to have been trained on."""
+"""The detector of flows that lie far from the site's calibrated baseline. It needs no training on attacks."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The flows that the model takes for attacks."""
+"""The detector that reports the flows which the model takes for attacks."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -41,13 +41,13 @@ def detect(batch: Batch) -> Iterator[Finding]:
         assert baseline is not None
         return drivers(view.features, baseline(), table, contributions(view, baseline(), table))
 
-    # What a home host does outside is judged by the behaviours, which know what is ordinary here. And a
-    # botnet's controller is outside, so a flow to a home host is no call to one.
+    # The behaviours are left to report what a home host does outside, since they know what is ordinary here.
+    # A botnet's controller is outside, so a flow to a home host does not go to one.
     kinds = pl.col("family")
     elsewhere = (pl.col("from_home") & ~pl.col("to_home") & kinds.is_in(["botnet", "scan"])) | (
         pl.col("to_home") & (kinds == "botnet")
     )
-    # A call that failed has the same shape whoever made it.
+    # A connection that failed has the same shape whoever made it.
     elsewhere |= (kinds == "botnet") & pl.col("failed") & pl.col("src_ip").is_not_null()
     flows = flows.with_columns(weak=(pl.col("rank") <= CONFIDENT) | elsewhere, rationed=elsewhere)
     for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
@@ -65,7 +65,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
 
 
 def lowered(finding: Finding, *, well_known: bool) -> Finding:
-    """A model's finding on flows whose peer is well known, or whose service is ordinary at this site."""
+    """Return a model's finding at a lower strength, since its peer is well known or is ordinary here."""
     if well_known or finding.strength < 1:
         text = f"{finding.text}, though the service is a common one"
         return replace(finding, detector="common-classifier", strength=0.0, text=text)
@@ -75,9 +75,9 @@ def lowered(finding: Finding, *, well_known: bool) -> Finding:
 
 
 def confident_botnet_rows(scored: Scored, batch: np.ndarray, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Return those of the scored `rows` of the batch that the model is sure are a botnet's.
+    """Return those of the scored `rows` of the batch that the model confidently takes for a botnet's.
 
-    Likely is enough on an unusual TCP port, and for a stranger that shows no identity.
+    A lower score is enough on an unusual TCP port, and for an unfamiliar peer that shows no identity.
     """
     botnet = np.array([family_of(name) == "botnet" for name in scored.classes])
     benign = scored.probabilities[:, 0]

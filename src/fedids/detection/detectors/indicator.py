@@ -1,4 +1,4 @@
-"""Flows to or from an address on a watchlist, and uses of a name on one."""
+"""The detector of flows and lookups that have an address or a name on a watchlist."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
         return
     listed = pl.any_horizontal(pl.col("src_ip", "dst_ip", "name").is_in(list(batch.listed)))
     flows, kind = batch.contacts.filter(listed, ~pl.col("found")), KINDS[INDICATOR]
-    # Listed addresses knock at every door on the Internet, all day.
+    # Listed addresses probe every host on the Internet, all day.
     refused = pl.col("to_home") & ~pl.col("from_home") & pl.col("failed")
     yield Finding(
         family=INDICATOR,
@@ -36,7 +36,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
 
 
 def of_lookups(batch: Batch) -> Iterator[Finding]:
-    """For a batch of DNS lookups."""
+    """Report the home hosts that looked up a listed name, in a batch of DNS lookups."""
     flows = batch.contacts.filter(pl.col("name").is_in(list(batch.listed)), "from_home")
     kind = KINDS[INDICATOR]
     if flows.height:

@@ -1,7 +1,8 @@
-"""Flows that match what the federation has shared, but has not confirmed.
+"""The detector of flows that match what the federation has shared, but has not confirmed.
 
-A lead is an indicator with one witness, a name that is only suspected or is doubtful here, or a reported TLS
-client. Its findings have a family of their own, so that they raise no other incident and ground no action.
+A *lead* is an indicator with one witness, a name that is only suspected or is doubtful here, or a reported
+TLS client. Its findings have a family of their own, so that they raise no other incident and justify no
+action.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +32,10 @@ _KNOWN = "the domain that was called is a widely used one"
 
 @dataclass(frozen=True)
 class Leads:
-    """Each mapping gives a sentence that says why. `names` are listed, and a lead only where doubted."""
+    """What the federation has shared. Each mapping gives a sentence that says why.
+
+    `names` are confirmed listings, which count as leads only where this site doubts them.
+    """
 
     published: Mapping[str, str] = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
@@ -44,7 +48,7 @@ class Leads:
 
 
 def doubted(names: list[str], summaries: Summaries) -> dict[str, str]:
-    """Find the names that other sites' word cannot make medium here, each with the reason."""
+    """Return the names that are too widely used for other sites' word to make them medium, with reasons."""
     facts = summaries.knowledge.facts(pl.Series(names, dtype=pl.String))
     common = summaries.name_prevalence.find(facts["name"])["common"]
     known = facts["signs"] & signs.UNKNOWN == 0
@@ -52,8 +56,8 @@ def doubted(names: list[str], summaries: Summaries) -> dict[str, str]:
 
 
 def findings_in(leads: Leads, piece: Piece, own: np.ndarray, summaries: Summaries) -> Iterator[Finding]:
-    """`own` has the events of the piece's flows. A finding's serial numbers are places in the piece."""
-    # Nobody's word tells against a vendor's service. A flow that matches a listing needs no lead.
+    """Yield the findings on a piece's flows, whose events are `own`. A flow's id is its row in the piece."""
+    # No report counts against a vendor's service. A flow that matches a listing needs no lead.
     wanted = (own["signs"] & _TRUSTED != _TRUSTED) & (own["signs"] & signs.VENDOR == 0)
     wanted &= (own["flags"] & (events.LISTED | events.PLACED)) == events.PLACED
     yield from _of_addresses(leads, piece, own, wanted, summaries)
@@ -92,7 +96,7 @@ def _of_addresses(
 
 
 def _of_names(leads: Leads, found: np.ndarray, summaries: Summaries) -> Iterator[Finding]:
-    """An address is a name too, where a host has asked a proxy for it."""
+    """Yield the leads on names. An address is a name too, where a host has asked a proxy for it."""
     if not (names := list({**leads.names, **leads.suspected, **leads.published})):
         return
     facts = summaries.knowledge.facts(pl.Series(names))
@@ -122,7 +126,7 @@ def _of_clients(leads: Leads, found: np.ndarray) -> Iterator[Finding]:
 
 
 def _matches(keys: np.ndarray, found: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
-    """Give the place of each key that is among those `found`, with the flows that have it."""
+    """Yield the place of each key that is among those `found`, with the flows that have it."""
     wanted = pl.DataFrame({"key": np.array(keys)}).with_row_index("place")
     flows = pl.DataFrame({"key": found}).with_row_index("serial").join(wanted, "key", maintain_order="left")
     for (place,), own in flows.group_by("place", maintain_order=True):

@@ -1,10 +1,11 @@
-"""The compiled loops that take a batch of events through the summaries.
+"""The compiled loops that take a batch of events through the summaries and the behaviours.
 
-Two of them run on each shard's own events and tables, side by side. The others run on all events and on
-the site's tables. Each loop takes events in order, and learns of the others' tables only through what they
-wrote into the event. So neither the size of a batch nor the number of cores changes a result.
+`before_site` and `of_each_host` run in parallel, each on one shard's events and tables. The others run on all
+events and on the site's tables. Each loop takes events in order, and learns of the other loops' tables only
+through what they wrote into the event. So neither the size of a batch nor the number of cores changes a
+result.
 
-A loop begins at `first`, and gives the place at which it ended or found a table full.
+A loop begins at `first`, and returns the place at which it ended or found a table full.
 """
 
 from typing import Any
@@ -55,10 +56,9 @@ from fedids.detection.state.tables.hash_table import (
 )
 from fedids.detection.state.tables.windows import Windows, are_full
 
-# Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of
-# use.
+# Rows are stored by shard, so this is a part of the state's format. More cores than this are of no use.
 SHARDS = 8
-# A loop asks for memory this many events before it needs it.
+# A loop prefetches memory this many events before it needs it.
 _AHEAD = 6
 _EVENT_BYTES, _USE_BYTES = events.EVENT.itemsize, uses.USE.itemsize
 _SCORED = events.PLACED | events.UNICAST
@@ -101,7 +101,7 @@ def before_site(
     batch: Any,
     rows: Any,
 ) -> int:
-    """For one shard: each flow's peer, and what the site's loop needs to know of each source."""
+    """In one shard, give each flow its peer, and note when its service last answered its source."""
     last = len(rows) - 1
     for place in range(first, len(rows)):
         if is_full(use_table) or is_full(name_table) or is_full(dns_clients):
@@ -119,7 +119,7 @@ def before_site(
 
 @compiled
 def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
-    """For the site: roles, and the behaviours that depend on other hosts."""
+    """Update the hosts' roles, and run the behaviours that depend on other hosts."""
     for row in range(first, len(batch)):
         if are_full(windows) or is_full(hosts):
             return row
@@ -154,7 +154,7 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
 def of_each_host(
     first: int, windows: Windows, table: Table, rings: Table, batch: Any, rows: Any, scratch: Any
 ) -> int:
-    """For one shard: the behaviours that one source's traffic shows. `table` holds the conversations."""
+    """In one shard, run the behaviours that one source's traffic shows. `table` holds the conversations."""
     last = len(rows) - 1
     for place in range(first, len(rows)):
         if are_full(windows) or is_full(table) or is_full(rings):
@@ -195,6 +195,7 @@ def of_each_host(
 
 @inlined
 def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
+    """Run the behaviours of an outbound connection."""
     marked = windows.marked[0]
     if event.flags & events.ONGOING:
         conversation = find(table, conversations.conversation_key(event), event.end)
@@ -234,7 +235,10 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
 
 @subroutine
 def _observe_late_claim(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
-    """A flow that was read before its name counted for its address. Its claim now stands for it by name."""
+    """Let a handshake or request that was read after its flow stand for that flow, under the name.
+
+    The flow itself was counted under its address.
+    """
     by_address = find(table, key_of(event, topics.ONLY, event.conversation), event.end)
     was_nameless = by_address.first - 1 <= event.start <= by_address.last + 2 or event.signs & signs.PROXIED
     if event.signs & signs.NAMED and events.is_outbound(event) and was_nameless:
@@ -251,7 +255,7 @@ def _observe_late_claim(windows: Windows, table: Table, rings: Table, event: Rec
 
 @compiled
 def of_actions(first: int, windows: Windows, batch: Any, rows: Any, details: Any) -> int:
-    """For the site: the behaviours that hosts' own logs show. The actions at `rows` have these `details`."""
+    """Run the behaviours that hosts' own logs show. The actions at `rows` have these `details`."""
     for place in range(first, len(rows)):
         if are_full(windows):
             return place
@@ -266,9 +270,9 @@ def of_actions(first: int, windows: Windows, batch: Any, rows: Any, details: Any
 def in_context(
     first: int, windows: Windows, table: Table, vendors: Any, batch: Any, marks: Any, weighed: Any
 ) -> int:
-    """For the site: who uses each service in `table`, and what that makes of the marks, which are in order.
+    """Count who uses each service in `table`, and weigh the `marks`, which are in event order, by that.
 
-    `weighed[0]` counts the marks that are done. `vendors` are the bounds of their service ranges.
+    `weighed[0]` counts the marks that are done. `vendors` holds the bounds of the vendors' service ranges.
     """
     for row in range(first, len(batch)):
         if are_full(windows) or is_full(table):

@@ -1,4 +1,4 @@
-"""Applying a site's own rules: which events each one counts, and its findings in words."""
+"""Applying a site's own rules: choosing the events that each one counts, and describing its findings."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ _PROTOCOLS = {"tcp": [ports.TCP], "udp": [ports.UDP], "icmp": [ports.ICMP, ports
 _STATES = {"answered": events.ANSWERED, "failed": events.FAILED}
 _ENDS = events.FROM_HOME | events.TO_HOME
 _DIRECTIONS = {"outbound": events.FROM_HOME, "inbound": events.TO_HOME, "internal": _ENDS}
-# The field of an event for each part of a key.
+# Each part of a rule's key is read from this field of an event.
 _FIELDS = dict(zip(get_args(Part), ("source", "target", "dst_port", "name", "domain"), strict=True))
 
 
@@ -36,7 +36,7 @@ class SiteRules:
         self._rules, self._summaries = [_Applied(rule, n) for n, rule in enumerate(rules)], summaries
 
     def marks(self, pieces: Sequence[Piece], batch: np.ndarray) -> Iterator[np.ndarray]:
-        """Count an identified batch's events for each rule, and give the marks of its findings."""
+        """Count a batch's events for each rule, and yield the marks of its findings."""
         for one in self._rules:
             rows = [one.rows_in(piece, batch, self._summaries) for piece in pieces]
             if not any(map(len, rows)):
@@ -49,7 +49,10 @@ class SiteRules:
             yield self._summaries.count_for_rule(one.record, batch, chosen, keys.astype(np.int64), values)
 
     def evidence(self, row: Mapping[str, Any], flow: Flow, shared: bool) -> Evidence:
-        """Describe a segment of a rule. `shared` says that its source has no incident of its own."""
+        """Describe a segment of a rule's finding.
+
+        `shared` says that its source has no incident of its own.
+        """
         rule = self._rules[round(row["figures"][rule_windows.NUMBER])].rule
         most, key = round(row["figures"][rule_windows.MOST]), rule.key
         # A finding on a single event is about all of that event.
@@ -88,7 +91,7 @@ class SiteRules:
 
 
 class _Applied:
-    """One rule, with its filters ready for columns, and its `record` for compiled code."""
+    """One rule, with its filters prepared for columns, and its `record` for compiled code."""
 
     def __init__(self, rule: Rule, number: int) -> None:
         self.rule = rule
@@ -123,7 +126,7 @@ class _Applied:
         self.record = np.array([(*counting, *finding)], rule_windows.RULE)[0]
 
     def rows_in(self, piece: Piece, batch: np.ndarray, summaries: Summaries) -> np.ndarray:
-        """The rows of the batch at which the piece's events pass the filters. The cheapest come first."""
+        """Return the batch's rows at which the piece's events pass the filters. Cheap filters run first."""
         rule = self.rule
         of_its_kind = piece.kind == _KINDS[rule.event] if rule.event in _KINDS else piece.flows is not None
         if not of_its_kind or (rule.tenants and piece.tenancy.name not in rule.tenants):

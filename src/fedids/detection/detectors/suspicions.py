@@ -19,6 +19,7 @@ _CLAIMS = sum(1 << marks.FAMILIES.index(family) for family in ("botnet", "scan")
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Count the source against the allowance, or clear the event's suspicion if there is no room for it."""
     key = key_of(event, topics.SUSPECTED_HOSTS, 0)
     has_room = total(windows, key, event, DAY) < windows.thresholds.suspected_hosts
     if (

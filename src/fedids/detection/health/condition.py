@@ -15,7 +15,7 @@ _LONGEST_SILENCE = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class Input:
-    """A followed log or port, as in `health.InputStatus`."""
+    """A followed log or port, made from its `monitor.InputStatus`."""
 
     name: str
     latest_flow: datetime | None
@@ -45,7 +45,7 @@ class DetectorState:
 
     @property
     def inputs(self) -> list[Input]:
-        """An optional log is left out until there is something to say of it."""
+        """The followed logs and ports. An optional log is left out until there is something to say of it."""
         return [
             Input(name, _moment(one["latest_flow"]), _moment(one["read_at"]), one["fault"])
             for name, one in self.status.inputs.items()
@@ -54,7 +54,9 @@ class DetectorState:
 
     @property
     def unreadable(self) -> list[str]:
-        """A sentence for each input that the running detector cannot read, unless a problem has it."""
+        """A sentence for each input that the running detector cannot read, unless a problem says
+        so already.
+        """
         said = " ".join(self.status.problems.values())
         return [fault for fault in self.status.unreadable if self.running and fault not in said]
 
@@ -68,7 +70,7 @@ class DetectorState:
 
     @property
     def warnings(self) -> list[str]:
-        """All that stands in the way of saying that a running detector is well."""
+        """A sentence for each thing that is wrong with a running detector."""
         stalled = f"The detector last reported at {self.status.updated:%H:%M} UTC." if self.stalled else None
         found = (*self.status.problems.values(), *self.unreadable, self.awaited, stalled)
         return [text for text in found if text and self.running]

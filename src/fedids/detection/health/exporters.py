@@ -1,4 +1,4 @@
-"""Each router's counts in the status, and the health problems of listening."""
+"""Counting each router's records, and reporting the health problems of listening to routers."""
 
 import logging
 import time
@@ -24,7 +24,7 @@ EXPORTER_PROBLEMS = {
     "collector": "The collector has failed, and is started again: {}.",
 }
 _LOG = logging.getLogger("fedids")
-# The share and number of an exporter's records that must be lost for an alert.
+# An alert needs at least this share and this number of an exporter's records to be lost.
 _LOST_SHARE, _LEAST_LOST = 0.01, 100
 # Templates come on a timer, so after a start some records lack them for a while.
 _TEMPLATE_WAIT = 2 * MINUTE
@@ -34,7 +34,10 @@ _FORGOTTEN = 7 * DAY
 
 
 class ExporterHealth:
-    """`allowed` is None if the detector does not listen. A problem stands for an hour after its last sign."""
+    """Checks the exporters. `allowed` is None if the detector does not listen.
+
+    A problem is cleared an hour after it last showed.
+    """
 
     def __init__(self, health: Health, allowed: Exporters | None, silence: float) -> None:
         self._health, self._status = health, health.status

@@ -1,4 +1,4 @@
-"""The detector's own condition, and one alert when it goes wrong."""
+"""The detector's status and its health problems, each of which gives one alert when it begins."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -21,7 +21,8 @@ from fedids.models.scoring import Scored
 # A problem is raised at the first figure and cleared at the second, so that it cannot flap.
 _DRIFT = (0.5, 0.35)
 _LEAST_FLOWS = 200
-# The share and number of a log's records that must be rejected for an alert, and the sound ones that end it.
+# An alert needs this share and this number of a log's records to be rejected. The third number of sound
+# records ends it.
 _REJECTED_SHARE, _LEAST_REJECTED, _LEAST_SOUND = 0.1, 5, 100
 _LOSS_SECONDS, _LOSSES_NAMED = 3600.0, 3
 _LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
@@ -50,7 +51,10 @@ class InputStatus(TypedDict):
 
 @dataclass
 class Status:
-    """Totals over the life of a state folder. `lag` is the seconds that the input waited to be scored."""
+    """A detector's stored status. Its counts are totals over the life of the state folder.
+
+    `lag` is the seconds that the input waited to be scored.
+    """
 
     updated: datetime | None = None
     model: str = ""
@@ -59,10 +63,10 @@ class Status:
     rows_rejected: int = 0
     rows_scored: int = 0
     rows_repeated: int = 0
-    """Flows that a second sensor reported as well."""
+    """The number of flows that a second sensor reported as well."""
     flows_suppressed: int = 0
     summaries_dropped: int = 0
-    """Summaries that were still of use, and had to go to stay within the memory limit."""
+    """The number of summaries that were still of use, but were dropped to stay within the memory limit."""
     last_dropped: float = 0.0
     summary_bytes: int = 0
     incidents: int = 0
@@ -76,9 +80,9 @@ class Status:
     exporters: dict[str, dict[str, float]] = field(default_factory=dict)
     """By address, each router's `EXPORTER_COUNTS`, when it was `last_heard`, and its `clock_error`."""
     datagrams_unlisted: int = 0
-    """Datagrams that were dropped because their sender is no listed exporter."""
+    """The number of datagrams that were dropped because their sender is no listed exporter."""
     inputs: dict[str, InputStatus] = field(default_factory=dict)
-    """By name, what the last detector followed. This is empty if it read complete logs."""
+    """The inputs that the last detector followed, by name. This is empty if it read complete logs."""
 
     @property
     def unreadable(self) -> list[str]:
@@ -91,7 +95,9 @@ class Status:
 
 
 class Health:
-    """Watches a sample of the last day's traffic, and keeps `status.problems`."""
+    """Keeps `status.problems` and their alerts, and a sample of the last day's traffic to measure
+    drift on.
+    """
 
     def __init__(self, status: Status) -> None:
         self.status = status
@@ -119,7 +125,7 @@ class Health:
         return self._recent.table
 
     def check(self, normal: Baseline | None) -> None:
-        """Update drift, and end the notice of an old loss."""
+        """Update the drift, and clear the notice of an old loss."""
         if time.monotonic() >= self._lost_until:
             self.clear("lost")
         if self._last is None:
@@ -151,7 +157,7 @@ class Health:
             self.clear("one-way")
 
     def count_dropped(self, summaries: int, limit: int) -> None:
-        """The problem stands for a day after the last loss, which is how long most behaviours count."""
+        """Report dropped summaries. The problem lasts a day, which is how long most behaviours count."""
         if summaries:
             self.status.summaries_dropped += summaries
             self.status.last_dropped = time.time()
@@ -175,7 +181,7 @@ class Health:
             self.clear("clock")
 
     def count_records(self, log: str, tally: Tally) -> None:
-        """Judge a log's records since the last judgement, once they are enough."""
+        """Add a log's counts of records. Once there are enough, report or clear a high share of rejects."""
         tally += self._tallies.pop(log, Tally())
         share = tally.rejected / max(1, tally.rows + tally.rejected)
         if tally.rejected >= _LEAST_REJECTED and share >= _REJECTED_SHARE:
@@ -193,7 +199,7 @@ class Health:
             self._tallies[log] = tally
 
     def report_losses(self, causes: Sequence[str]) -> None:
-        """Flows that could not be read. The problem stands for an hour."""
+        """Report flows that could not be read. The problem lasts for an hour."""
         more = [f"So it is with {len(causes) - _LOSSES_NAMED:,} more."] if causes[_LOSSES_NAMED:] else []
         self.report("lost", " ".join(["Flows may have been missed.", *causes[:_LOSSES_NAMED], *more]))
         self._lost_until = time.monotonic() + _LOSS_SECONDS

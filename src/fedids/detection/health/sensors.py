@@ -1,4 +1,4 @@
-"""Which sensors, by name, see one direction only or have a wrong clock."""
+"""Reporting by name the sensors that see one direction only, or have a wrong clock."""
 
 import time
 from collections.abc import Iterator
@@ -41,7 +41,10 @@ class SensorHealth:
         self._health.report_wrong_clocks(self._wrong)
 
     def _compare(self, name: str, clock: float, latest: float) -> None:
-        """A sensor is ahead if it had flows between two of another's batches, and at a much later time."""
+        """Compare a sensor's clock with the others'.
+
+        A sensor is ahead if it had flows between two of another's batches, and at a much later time.
+        """
         names = list(self._clocks)
         between = names[names.index(name) + 1 :] if name in self._clocks else []
         if all(clock <= self._clocks[other] + DAY for other in names if other != name):
@@ -64,7 +67,7 @@ class SensorHealth:
 
 
 def _by_sensor(piece: Piece) -> Iterator[tuple[str, np.ndarray]]:
-    """The rows of the batch that each sensor gave."""
+    """Yield each sensor's name, with the rows of the batch that it gave."""
     if "sensor" not in piece.table or not piece.table["sensor"].count():
         yield piece.sensor, piece.rows
         return

@@ -14,7 +14,7 @@ from fedids.flows.shapes.shape import Header, NotFlowsError
 from fedids.flows.user_tables import read_user_table
 
 _LARGEST, _LONGEST_TEXT = 16 << 20, 200
-# Each column's spellings. Where a table has several of them, the first stands.
+# Each column may have any of these headings. If a table has several of them, the first counts.
 _HEADINGS = {
     "address": "address addresses ip ips ip_address ipaddress ipv4 range ip_range cidr network subnet",
     "name": "name hostname host_name asset asset_name host computer computer_name device device_name",
@@ -28,7 +28,7 @@ _EXAMPLE = "Its first line should be like: address,name,owner,importance"
 
 
 def read_assets(path: Path) -> tuple[list[AssetEntry], list[str]]:
-    """Give the file's entries, and the names of the columns that were not used."""
+    """Return the file's entries, and the names of the columns that were not used."""
     try:
         table, lines, written = read_user_table(path, _LARGEST, lambda one: "address" in _columns_in(one))
         columns = _columns_in(Header(written))
@@ -59,7 +59,7 @@ def _columns_in(header: Header) -> dict[str, str]:
 
 
 def _entries_in(row: Mapping[str, str | None], line: int) -> Iterator[AssetEntry]:
-    """A cell may hold several addresses. A row with none, such as a phone's or a note, describes nothing."""
+    """Yield an entry for each address in a row. A row with none, such as a phone's or a note, has none."""
     name, owner, importance, tenant = (
         " ".join((row.get(column) or "").split()) or None
         for column in ("name", "owner", "importance", "tenant")

@@ -1,4 +1,4 @@
-"""Whose machine an address is, by the site's own list."""
+"""The site's list of assets, which gives an address a name, an owner and an importance."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -11,13 +11,13 @@ from fedids.detection.incidents.incident import Asset
 
 
 def rank_of(asset: Asset | None) -> int:
-    """A machine whose importance nobody has given ranks as one of medium importance."""
+    """Return an asset's importance as a number. A machine without one ranks as medium."""
     return SEVERITIES.index((asset and asset.importance) or "medium")
 
 
 @dataclass(frozen=True)
 class AssetEntry:
-    """A line of the list. `text` is its address or range as written, and `networks` make that up."""
+    """One entry of the list. `text` is its address or range as written, which `networks` cover exactly."""
 
     text: str
     networks: tuple[Network, ...]
@@ -26,7 +26,7 @@ class AssetEntry:
 
 
 class Assets:
-    """The list in the store, which `run` queries."""
+    """The list of assets in the store. `run` runs a query there."""
 
     def __init__(self, run: Callable[..., list[Any]]) -> None:
         self._run = run
@@ -48,7 +48,7 @@ class Assets:
         return Asset(*facts) if any(facts) else None
 
     def columns_for(self, host: str | None, tenant: str | None) -> tuple[str | None, int]:
-        """Give what an incident's row holds of its host: the asset as JSON, and its rank."""
+        """Return what an incident's row holds of its host: the asset as JSON, and its rank."""
         asset = self.of(host, tenant)
         return json.dumps(astuple(asset), ensure_ascii=False) if asset else None, rank_of(asset)
 
@@ -58,7 +58,7 @@ class Assets:
         return [(text, tenant, Asset(*rest)) for text, tenant, *rest in self._run(query)]
 
     def replace(self, entries: Iterable[AssetEntry]) -> None:
-        """Put these in place of the list, and describe the stored incidents' hosts anew."""
+        """Replace the whole list, and update the assets of the stored incidents' hosts."""
         self._run("DELETE FROM assets")
         for entry in entries:
             size = float(sum(network.num_addresses for network in entry.networks))

@@ -9,23 +9,23 @@ from fedids.detection.limits import DAY
 
 # A case ends after this long without an incident of medium severity or above.
 _LONGEST_PAUSE = 7 * DAY
-# This many hosts with one finding are an outbreak: if it is towards one peer, and if it is not.
+# A finding towards one peer is an outbreak from the first number of hosts, and any other from the second.
 _WITH_A_PEER, _WITHOUT = 2, 3
 
 
 class Sign(NamedTuple):
-    """A finding as the hosts of an outbreak have it in common."""
+    """What the hosts of an outbreak have in common in a finding. It is stored in the table `signs`."""
 
     title: str
     peer: str | None
     port: int | None
-    """Only a finding without a peer is told by its port, and by whether it is `to_home`."""
+    """The port. It and `to_home` are set only for a finding without a peer."""
     to_home: bool | None
     tenant: str | None
 
 
 class CaseLinks:
-    """Writes in the caller's transaction. `run` queries the store."""
+    """Assigns incidents to cases, in the caller's transaction. `run` runs a query in the store."""
 
     def __init__(self, run: Callable[..., list[Any]]) -> None:
         self._run = run
@@ -61,7 +61,7 @@ class CaseLinks:
         return self.current(id_from(f"case {json.dumps(about)}"))
 
     def current(self, id: str) -> str:
-        """Give the id that a case has now, which is another if it has become a part of an outbreak's."""
+        """Return the id that a case has now. It has another if it was merged into an outbreak's case."""
         return str(next(iter(self._run("SELECT case_id FROM merged_cases WHERE id = ?", id)), (id,))[0])
 
     def note_signs(self, incident: Incident) -> None:

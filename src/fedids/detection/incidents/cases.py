@@ -40,7 +40,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Member:
-    """A host of a case. `incident` is the id of its most severe one. Those `open` have no verdict."""
+    """A host of a case. `incident` is the id of its most severe incident, and `open` counts the unjudged."""
 
     address: str
     tenant: str | None
@@ -54,7 +54,7 @@ class Member:
 
 
 class Case:
-    """Its severity and its `leading` incident are those of its open incidents, while it has any."""
+    """A stored case. While it has open incidents, its severity and its `leading` incident come from those."""
 
     def __init__(self, store: Store, id: str) -> None:
         self._store, self.id = store, id
@@ -90,7 +90,10 @@ class Case:
 
     @property
     def rare_findings(self) -> list[str]:
-        """List an outbreak's open findings that most of its hosts lack. They may be another infection."""
+        """An outbreak's open findings that most of its hosts lack, in words.
+
+        They may be another infection.
+        """
         others = self._shared_findings[1:] if self.host_count > 1 else []
         return [
             f"{uncapitalised(str(one))} on {counted(one.hosts, 'host')}"
@@ -100,7 +103,7 @@ class Case:
 
     @cached_property
     def incidents(self) -> list[Incident]:
-        """List its incidents in order of time. Of a large case, only those that its stages need are read."""
+        """Its incidents in order of time. Of a large case, only those that its stages need are read."""
         chosen = [*self._incidents("severity DESC, weight DESC", _READ), *self._incidents("first", _READ)]
         rest = (self._store.incident(id) for _, _, id, *_ in self._signs)
         return sorted(
@@ -109,7 +112,7 @@ class Case:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """List what the hosts did, in order of time. What was judged false is left out, unless all was."""
+        """What the hosts did, in order of time. What was marked false is left out, unless everything was."""
         found = defaultdict[str, list[tuple[Evidence, Incident]]](list)
         for incident in self.incidents:
             for item in findings_of(incident):
@@ -132,12 +135,12 @@ class Case:
 
     @property
     def mark(self) -> str:
-        """A word that changes when the case gains a new kind of finding, or a verdict."""
+        """A version text that changes when the case gains a new kind of finding, or a verdict."""
         ((signs,),) = self._store.run(f"SELECT count(DISTINCT sign) {_SIGNS}", self.id)
         return f"{signs}-{self.incident_count - self.open}"
 
     def members(self, limit: int = -1, offset: int = 0) -> list[Member]:
-        """List its hosts, the first to be infected first."""
+        """List its hosts in the order in which they were infected."""
         rows = self._store.run(
             f"""SELECT host, {_BEGAN}, max(last), max(severity), count(*), count(*) - count(verdict)
             {_OF_CASE} AND host NOTNULL GROUP BY host ORDER BY 2, host LIMIT ? OFFSET ?""",
@@ -172,7 +175,9 @@ class Case:
 
     @cached_property
     def _signs(self) -> list[Any]:
-        """For each behaviour of medium strength or above: its title, its hosts, an incident, and its end."""
+        """A row for each behaviour of medium strength or above: its title, hosts, one incident and
+        its end.
+        """
         query = f"SELECT json_extract(sign, '$[0]'), count(DISTINCT host), min(id), max(last) {_SIGNS}"
         return self._store.run(f"{query} AND verdict IS NOT 'false' GROUP BY 1", self.id)
 
@@ -230,7 +235,7 @@ def _without_aliases(findings: list[_SharedFinding]) -> list[_SharedFinding]:
 
 
 class Queue:
-    """The cases that have an open incident, or else all cases."""
+    """The analysts' queue: the cases that have an open incident, or all cases if `only_open` is false."""
 
     def __init__(self, store: Store, *, only_open: bool = True) -> None:
         self._store = store
@@ -243,7 +248,7 @@ class Queue:
         return counts_by_severity(self._store, self._cases)
 
     def cases(self, limit: int, offset: int = 0) -> list[Case]:
-        """They are ranked as hosts are."""
+        """Return one page of the cases, which are ranked in the same way as hosts."""
         query = f"""SELECT case_id FROM {self._cases} ORDER BY max(severity) DESC, max(home IS NOT 0) DESC,
             max(importance) DESC, max(weight) DESC, max(last) DESC, case_id LIMIT ? OFFSET ?"""
         found = []
@@ -254,7 +259,7 @@ class Queue:
 
 
 def find(store: Store, text: str) -> Incident | Case:
-    """Find the incident or the case that has an id, or the only one whose id begins so."""
+    """Find the incident or the case that has this id, or the only one whose id begins with this text."""
     id = text.strip().lower()
     if incident := store.incident(id):
         return incident

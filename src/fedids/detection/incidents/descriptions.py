@@ -1,4 +1,4 @@
-"""What the outputs say of an incident's host and evidence, beside its title and reasons."""
+"""Phrases about an incident's host and evidence, which outputs show beside its title and reasons."""
 
 from fedids.detection.incidents.incident import Asset, Evidence, Incident
 
@@ -37,7 +37,7 @@ def parts_of(evidence: Evidence) -> str:
 
 
 def details_of(evidence: Evidence) -> list[str]:
-    """Give the facts that the evidence's own text leaves out."""
+    """Return the facts that the evidence's own text leaves out."""
     score = None if SCORE_LABEL in evidence.text else parts_of(evidence)
     facts = {"name": evidence.name, "network": evidence.network, "score": score}
     return [f"{label}: {fact}" for label, fact in facts.items() if fact and fact not in evidence.text]

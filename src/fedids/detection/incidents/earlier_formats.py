@@ -1,4 +1,6 @@
-"""Incidents that a state stored before format version 5, when evidence did not say where its flows went."""
+"""Migrating the incidents of states before format version 5, whose evidence did not say where its
+flows went.
+"""
 
 import re
 from dataclasses import replace
@@ -6,12 +8,12 @@ from dataclasses import replace
 from fedids.detection.incidents.families import CLASSIFIERS, INDICATOR, OF_DNS
 from fedids.detection.incidents.incident import Evidence, Incident
 
-# Those formats' behaviours that have too many other ends to list, or none.
+# These behaviours have too many other ends to list, or none.
 _WITHOUT_ENDS = ("sweep", "bulk-mail", "lateral-movement", "background", "flood", *OF_DNS)
 
 
 def with_ends(incident: Incident) -> Incident:
-    """Give each finding the incident's peers that are not another's, and what only its text has told."""
+    """Give each finding the incident's peers that no other finding has, and the facts in its text."""
     of_flows = [item for item in incident.evidence if item.detector in (*CLASSIFIERS, INDICATOR, "anomaly")]
     taken = {item.peer for item in incident.evidence if item not in of_flows}
 

@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
-# The family of what other sites have shared but not confirmed. See `fedids.detection.detectors.leads`.
+# This family holds what other sites have shared but not confirmed. See `fedids.detection.detectors.leads`.
 LEAD = "lead"
 LISTED_LOOKUP, LISTED_CLIENT, ONE_WITNESS = "listed-lookup", "listed-client", "one-witness"
 SUSPECTED_NAME = "suspected-name"
-# The detectors whose findings are a model's opinion.
+# These detectors' findings are a model's opinion.
 CLASSIFIERS = ("classifier", "lowered-classifier", "common-classifier", "weak-classifier", "recognised-calls")
 OF_THE_MODEL = (*CLASSIFIERS, ANOMALY)
-# Those that count the logins and web requests in hosts' own logs, and not flows.
+# These detectors count the logins and web requests in hosts' own logs, and not flows.
 OF_SYSTEM_LOGS = ("failed-logins", "spraying", "guessed-login", "web-probing", "injection", "login-posts")
 # These detectors find DNS lookups, and not connections. "dns-volume" counts connections to port 53.
 OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "generated-names", LISTED_LOOKUP)
 OF_DNS = (*OF_LOOKUPS, "dns-volume")
 SEVERITIES = ("low", "medium", "high", "critical")
-# The detector of an incident's `rest`.
+# This is the detector's name in `Incident.rest`.
 THE_REST = "the-rest"
 
 
@@ -32,7 +32,7 @@ class Technique:
 
 @dataclass(frozen=True)
 class Kind:
-    """How a family's incidents are presented. `number` is its signature id in a SIEM: never reuse one."""
+    """How a family's incidents are presented. `number` is its signature id in a SIEM, so never reuse one."""
 
     number: int
     title: str
@@ -47,7 +47,7 @@ _PUBLIC_EXPLOIT = Technique("T1190", "Exploit Public-Facing Application", "TA000
 _CONTROL = Technique("T1071", "Application Layer Protocol", "TA0011", "Command and Control")
 _REMOTE_EXPLOIT = Technique("T1210", "Exploitation of Remote Services", "TA0008", "Lateral Movement")
 
-# For the behaviours whose technique is not their family's.
+# These behaviours have a technique other than their family's.
 TECHNIQUES = {
     "background": Technique("T1595", "Active Scanning", "TA0043", "Reconnaissance"),
     "bulk-mail": Technique("T1496", "Resource Hijacking", "TA0040", "Impact"),

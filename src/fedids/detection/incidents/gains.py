@@ -1,7 +1,7 @@
-"""Recording when the federation names a host before the site's own detectors do.
+"""Recording a *gain*: the federation names a host before the site's own detectors do.
 
-The site's own are its behaviours, rules, plug-ins and feeds, without any vouch. Times are those of the logs.
-Where the moment of a finding is not known, the site's own gets the earliest that it can have had and the
+The site's own detectors are its behaviours, rules, plug-ins and feeds, without any vouch. Times are those of
+the logs. Where the time of a finding is uncertain, the site's own gets the earliest possible and the
 federation's the latest, so that a gain is never overstated. An indicator names a host no sooner than it
 reached the site, however old the logs are.
 """
@@ -22,7 +22,7 @@ _OF_LEADS: dict[str, GainSource] = {ONE_WITNESS: "one-witness", LISTED_CLIENT: "
 
 @dataclass(frozen=True)
 class _Rise:
-    """A finding has reached a strength. `source` is None for the site's own."""
+    """The moment at which a finding reached a strength. `source` is None for the site's own detectors."""
 
     time: float
     incident: str
@@ -33,14 +33,20 @@ class _Rise:
 
 @dataclass(frozen=True)
 class Gains:
-    """Judges one commit. `listed` has the peers that are on a watchlist, each with its sentence."""
+    """Finds the gains in one commit.
+
+    `listed` has the peers that are on a watchlist, each with its sentence.
+    """
 
     parts: Mapping[str, Sequence[Part]]
     listed: Mapping[str, str]
     model_is_shared: bool
 
     def applied_to(self, incidents: Sequence[Incident], before: Mapping[str, Incident]) -> list[Incident]:
-        """One host's incidents, with a gain opened or closed. `before` has them as they were, unless new."""
+        """Return one host's incidents, with a gain opened or closed.
+
+        `before` has the old ones as they were.
+        """
         valid = {one.id: one for one in incidents if one.verdict != "false" and one.role == "source"}
         gained = next((one for one in valid.values() if one.gain and not one.gain.own), None)
         if not (gained or self.listed or self.model_is_shared or any(i.family == LEAD for i in incidents)):
@@ -61,7 +67,7 @@ class Gains:
         return [gained if one.id == gained.id else one for one in incidents]
 
     def _known(self, old: Incident) -> Iterator[_Rise]:
-        """An earlier match with a watchlist is left out, since it was judged when it happened."""
+        """Yield the rises of an earlier incident. A watchlist's matches were counted when they happened."""
         for item in old.evidence if old.family not in (INDICATOR, LEAD) else ():
             source, strength = self._source_of(item.detector), item.unvouched or item.strength
             yield _Rise(item.first.timestamp(), old.id, item.detector, strength, source)
@@ -120,7 +126,7 @@ def _first_to_reach_medium(rises: Sequence[_Rise]) -> _Rise | None:
 
 
 def _opened(incidents: Mapping[str, Incident], rises: Sequence[_Rise], own: _Rise | None) -> Incident | None:
-    """Give the incident that has named the host, with its gain, if the site's own detectors had not yet."""
+    """Return the incident that named the host, with its gain, if the site's own detectors had not yet."""
     named = _first_to_reach_medium(rises)
     if named is None or (own and own.time <= named.time):
         return None

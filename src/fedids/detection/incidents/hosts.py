@@ -1,4 +1,4 @@
-"""Incidents by the host that does the harm: the ranked list that an analyst starts from."""
+"""The ranked list of hosts that an analyst starts from, each with the incidents in which it does the harm."""
 
 import time
 from collections import defaultdict
@@ -106,12 +106,12 @@ class Host:
 
 
 def subject_of(evidence: Evidence) -> tuple[str | None, int | None, str | None]:
-    """Give the address, port and name that evidence is about. A peer with a name may be at any address."""
+    """Return the address, port and name that evidence is about. A peer with a name may be at any address."""
     return None if evidence.name else evidence.peer, evidence.port, evidence.name
 
 
 def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
-    """In order of time. A behaviour that goes on for days is one event, in its latest words."""
+    """List the findings in order of time. One that goes on for days is one event, with its latest text."""
     events: dict[object, Event] = {}
     for incident in sorted(incidents, key=lambda one: one.last):
         if not incident.evidence:
@@ -130,7 +130,7 @@ def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
 
 
 def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:
-    """The most severe first. Among those, home hosts lead, then important ones, then weighty ones."""
+    """Rank the incidents' hosts by severity, then home hosts first, then by importance, then by weight."""
     by_address = defaultdict(list)
     for incident in incidents:
         if incident.role == "source" and incident.host and incident.verdict != "false":
@@ -142,7 +142,7 @@ def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:
 
 
 class Ranking:
-    """`ranked_hosts` for a whole state folder, a page at a time.
+    """Ranks a whole state folder's hosts as `ranked_hosts` does, a page at a time.
 
     A host is listed while it has an open incident, or a true one within a week of the latest incident.
     """
@@ -155,11 +155,11 @@ class Ranking:
             AND (verdict ISNULL OR verdict = 'true' AND last >= {since:f})"""
 
     def counts(self) -> dict[str, int]:
-        """Hosts by severity, the most severe first."""
+        """Count the hosts by severity, the most severe first."""
         return counts_by_severity(self._store, f"{self._listed} GROUP BY host, tenant")
 
     def hosts(self, limit: int, offset: int = 0) -> list[Host]:
-        """Each has its most severe incidents, and among those the weightiest."""
+        """Return one page of the hosts. Each comes with its incidents of the highest severity and weight."""
         query = f"""SELECT host, tenant FROM {self._listed} GROUP BY host, tenant
             ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(importance) DESC, max(weight) DESC,
             host, tenant LIMIT ? OFFSET ?"""

@@ -1,4 +1,7 @@
-"""An incident: the findings on one host, of one family, that lie close together in time."""
+"""An *incident* is the findings on one host, of one family, that lie close together in time.
+
+These classes are stored as JSON and sent in alerts, so their fields keep their names.
+"""
 
 import hashlib
 import json
@@ -29,10 +32,12 @@ GainSource = Literal["model", "listing", "one-witness", "client"]
 
 
 class Reported(str):
-    """A watchlist's sentence about what the federation has shared, and none of the site's feeds list."""
+    """A watchlist's sentence about an entry that the federation has shared, and none of the site's
+    feeds has.
+    """
 
     since: float
-    """The Unix time at which that reached the site."""
+    """The Unix time at which the entry reached the site."""
 
     def __new__(cls, text: str, since: float = 0.0) -> Self:
         sentence = super().__new__(cls, text)
@@ -82,15 +87,15 @@ class Evidence:
     """Whether a TCP handshake was completed, so that the flows' source cannot have been forged."""
     numbers: Mapping[str, float] = field(default_factory=dict)
     times: tuple[float, ...] = ()
-    """When the latest flows began, in Unix time: enough to draw them."""
+    """The Unix times at which the latest flows began, for drawing them."""
     parts: Mapping[str, float] = field(default_factory=dict)
     """The named signs that add up to the strength, before the site's context changes it."""
     network: str | None = None
-    """Whose network the peer is in."""
+    """The owner of the network that the peer is in."""
     sources: tuple[Source, ...] = ()
     """The main sources of a flood, the busiest first."""
     looked_up: str | None = None
-    """The peer's exact name, if the host's own lookup of it gave the address. No other name is shared."""
+    """The peer's exact name, if the host's own lookup of it gave the address. Only such names are shared."""
     client: str | None = None
     """The fingerprint of the host's TLS client."""
     unvouched: float | None = None
@@ -98,15 +103,17 @@ class Evidence:
     excused: float | None = None
     """The strength that it would have, if an earlier false verdict did not cover it."""
     ends: Mapping[str, int] = field(default_factory=dict)
-    """Its own flows by their other end, for the busiest few, unless `peer` is the only one."""
+    """The number of its flows with each of its busiest other ends. It is empty if `peer` is the only one."""
     range: str | None = None
     """The smallest network around its targets, where it has several."""
     to_home: bool | None = None
     """Whether a sweep's targets are home hosts."""
     ports: tuple[int, ...] = ()
-    """Its ports, where it has no one `port` and they are few."""
+    """Its ports, if it has a few and no single `port`."""
     about: str | None = None
-    """What else tells it from other findings of its behaviour, such as the account that was entered."""
+    """Anything else that tells it from other findings of its behaviour, such as the account that
+    was entered.
+    """
     sizes: tuple[int, ...] = ()
     """The bytes that each flow in `times` sent, where those are known."""
 
@@ -126,7 +133,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Gain:
-    """The federation `named` a host that the site had not. `own` is when its own detectors followed."""
+    """A record that the federation found a host before the site's own detectors did.
+
+    `named` is when the federation did, and `own` is when the site's own detectors followed, if they have.
+    """
 
     source: GainSource
     named: datetime
@@ -146,6 +156,8 @@ class Asset:
 
 @dataclass(frozen=True)
 class Sample:
+    """One of the flows that an incident shows."""
+
     start: datetime | None = None
     src_ip: str | None = None
     src_port: int | None = None
@@ -158,7 +170,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class Incident:
-    """`host` is the flows' source, their target host or prefix, or None. A health alert has no flows."""
+    """One incident or health alert. A health alert has no flows.
+
+    By its `role`, `host` is the flows' source, their target host or prefix, or None for many hosts.
+    """
 
     id: str
     family: str
@@ -174,19 +189,19 @@ class Incident:
     notes: tuple[str, ...] = ()
     samples: tuple[Sample, ...] = ()
     peers: Mapping[str, int] = field(default_factory=dict)
-    """Flows by the address at the other end, for the busiest few."""
+    """The number of flows with each of the busiest addresses at the other end."""
     strength: float = 0.0
-    """The strongest flow's evidence, which goes on rising where `score` has reached 1."""
+    """The rank of the model's strongest flow, which goes on rising after `score` has reached 1."""
     revision: int = 1
-    """1 until the first alert is delivered, then one more for each."""
+    """This is 1 until the first alert is delivered, and then rises with each delivery."""
     verdict: str | None = None
     evidence: tuple[Evidence, ...] = ()
-    """The strongest first. Incidents of the first release have none."""
+    """The findings, the strongest first. Incidents of the first release have none."""
     home: bool | None = None
     """Whether `host` is in the site's own networks, where that is known."""
     sensors: tuple[str, ...] = ()
     weight: float = 0.0
-    """All the evidence against the host on that day, added up. It ranks hosts of one severity."""
+    """The sum of all evidence against the host on that day. It ranks the hosts of one severity."""
     reopened: str | None = None
     """Why a false verdict no longer holds."""
     hosts: tuple[str, ...] = ()
@@ -207,7 +222,7 @@ class Incident:
     asset: Asset | None = None
     """What the site's list of assets says of `host`."""
     rest: Evidence | None = None
-    """The findings of medium strength or above that it has no room to show, as one."""
+    """One summary of the findings of medium strength or above that the incident has no room to show."""
 
     @property
     def kind(self) -> Kind:
@@ -224,7 +239,7 @@ class Incident:
 
     @property
     def began(self) -> datetime:
-        """The first flow of its findings of medium strength or above. The rest may be ordinary software."""
+        """The start of its findings of medium strength or above. Weaker ones may be ordinary software."""
         return min((item.first for item in self.evidence if item.strength >= 1), default=self.first)
 
     @property
@@ -234,7 +249,7 @@ class Incident:
 
     @property
     def reasons(self) -> list[str]:
-        """In sentences, the most telling first."""
+        """The reasons for the incident as sentences, the strongest first."""
         strong = [item for item in self.evidence if item.strength] or self.evidence
         texts = [item.text for item in strong[:_REASONS]]
         if more := len(strong) - len(texts):
@@ -326,7 +341,7 @@ class Incident:
 
 
 def parsed(text: str) -> Any:
-    """Read what `Incident.to_json` wrote. The standard parser is slower, but takes invalid Unicode too."""
+    """Parse what `Incident.to_json` wrote. Invalid Unicode falls back on the slower standard parser."""
     try:
         return pydantic_core.from_json(text)
     except ValueError:
@@ -334,14 +349,16 @@ def parsed(text: str) -> Any:
 
 
 def plain(value: object) -> Any:
-    """The `default` of `json.dumps` for times and dataclasses."""
+    """Serialise a time or a dataclass. Pass this as the `default` of `json.dumps`."""
     return value.isoformat() if isinstance(value, datetime) else vars(value)
 
 
 def is_news(before: Incident | None, after: Incident) -> bool:
-    """An incident is news when new or reopened, at a new severity or listing, and at 100, 10,000... flows.
+    """Tell whether an incident has changed enough for another alert.
 
-    So is each flood that follows a pause, and each severity that it reaches without a model's help.
+    It has if it is new or reopened, has a new severity or listing, or reaches 100, 10,000 or a million flows
+    and so on. So it has with each flood that follows a pause, and each severity that it reaches without a
+    model's help.
     """
 
     def level(incident: Incident) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Many home hosts that show the same thing are an outbreak, and past the first few they share one alert."""
+"""An *outbreak* is many home hosts with the same finding. Past the first few, they share one alert."""
 
 import json
 
@@ -81,7 +81,7 @@ class Outbreaks:
 
 
 def _key_of(incident: Incident) -> str | None:
-    """Describe what the incidents of one outbreak have in common. Only a home host's own doing has a key."""
+    """Describe what the incidents of one outbreak have in common. Only those of a home source have a key."""
     if not (incident.role == "source" and incident.home and incident.host and incident.evidence):
         return None
     # What the site would have reported alone must not vanish in a shared alert about a model's opinion.

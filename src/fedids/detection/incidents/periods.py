@@ -1,4 +1,6 @@
-"""The ten-minute periods that flows are sampled and grouped by, and an incident's place among them."""
+"""Ten-minute periods, by which flows are sampled and grouped, and the window of them that an
+incident covers.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +13,11 @@ PERIODS_A_DAY = 144
 
 @dataclass(eq=False)
 class IncidentWindow:
-    """An incident's place in time, in periods. `peer`, `hour` and `own` are its first cell's."""
+    """The periods that an incident covers, from `first` to `last`. It is stored in the column `span`.
+
+    `peer` and `hour` are those of the flows that opened it. `own` says that their source was sure of its own
+    incident.
+    """
 
     family: str
     role: Role
@@ -24,6 +30,6 @@ class IncidentWindow:
     own: bool = False
     tenant: str | None = None
     key: int | None = None
-    """Of a host that is the flows' source. It stays the same when the host's address changes."""
+    """The key of a host that is the flows' source. It stays the same when the host's address changes."""
     of_model: bool = False
     """Whether a model's finding opened it."""

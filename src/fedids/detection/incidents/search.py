@@ -16,9 +16,9 @@ from fedids.detection.peers.name_patterns import LISTED_DOMAIN, plain_name
 
 # No address or name has such a key.
 _GAIN_KEY = "!gain"
-# An id, or enough of its beginning to be looked for.
+# This matches an id, or enough of its beginning to search for.
 ID = re.compile(r"[0-9a-f]{6,32}")
-# The cases whose id matches a pattern, or did before they were merged. It takes the pattern twice.
+# This query finds the cases whose id matches a pattern, or did before a merge. It takes the pattern twice.
 CASES_LIKE = """SELECT case_id FROM incidents WHERE case_id GLOB ?
     UNION SELECT case_id FROM merged_cases WHERE id GLOB ?"""
 
@@ -30,32 +30,33 @@ _AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND
 
 @dataclass(frozen=True)
 class Filter:
-    """What is None does not matter."""
+    """Which incidents to list. A field that is None does not restrict them."""
 
     severity: str | None = None
     family: str | None = None
-    """As an analyst corrected it."""
+    """The family, as an analyst has corrected it."""
     host: str | None = None
     """An address, a network or a domain at either end, or the host's own name or MAC address."""
     verdict: str | None = None
     """"true", "false", or "open" for none yet."""
     since: datetime | None = None
-    """Of an incident's last flow."""
+    """The earliest time at which an incident's last flow may lie."""
     assignee: str | None = None
-    """The empty name is nobody."""
+    """Whom they are assigned to. The empty name stands for nobody."""
     role: Literal["source", "other"] | None = None
-    """Whether `host`, or else any single host, is the one that does the harm."""
+    """Whether `host`, or else any single host, must be the one that does the harm, or must not be."""
     after: Incident | None = None
-    """Only those that follow this one in the list's order."""
+    """An incident after which the list goes on, in its own order."""
     tenant: str | None = None
     """The empty name stands for the sensors that belong to no tenant."""
     gained: bool = False
-    """Only those that the federation has named first, or has lowered."""
+    """Whether to list only the incidents that the federation has named first, or has lowered."""
     text: str | None = None
     """What a person has typed: anything that `host` takes, a part of a name, an owner, or an id."""
     case: str | None = None
 
     def where(self) -> tuple[str, list[object]]:
+        """Return the filter as an SQL condition and its values."""
         for what, value, known in (("severity", self.severity, SEVERITIES), ("family", self.family, KINDS)):
             if value not in (None, *known):
                 raise FedidsError(f"there is no {what} '{value}'. Choose from: {', '.join(known)}")
@@ -87,7 +88,10 @@ class Filter:
 
 
 def _searching(text: str) -> tuple[str, list[object]]:
-    """A part of a name, or a domain above it, counts only if no incident has the name or one under it."""
+    """Return the SQL condition and the values that search for what a person has typed.
+
+    A part of a name, or a domain above it, counts only if no incident has the name or one under it.
+    """
     end = end_in(text)
     bounds = _range_of(end)
     if is_address(end):
@@ -117,10 +121,12 @@ def _in_any_case(text: str) -> str:
 
 
 def keys_of(incident: Incident) -> list[str]:
-    """The keys of all the addresses and names that an incident has kept."""
+    """Return the search keys of all the addresses and names that an incident has kept."""
     texts = {incident.host, incident.host_name, incident.mac, *incident.peers}
     texts.update(text for item in incident.evidence for text in (item.peer, item.name, *item.ends))
     texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
+
+    # A listed domain is in no field, so it is read from the note, whose first words `LISTED_DOMAIN` fixes.
     listings = (note.removeprefix(LISTED_DOMAIN) for note in incident.notes if note.startswith(LISTED_DOMAIN))
     texts.update(name for listing in listings for name in listing.split()[:1])
     gained = incident.gain or any(item.unvouched for item in incident.evidence)
@@ -128,7 +134,7 @@ def keys_of(incident: Incident) -> list[str]:
 
 
 def sort_key(text: str) -> str:
-    """Give the key under which an address or a name is found. Addresses sort by their numbers."""
+    """Return the key under which an address or a name is found. Addresses sort by their numbers."""
     try:  # Nearly every text is a plain address, which the general parser is slow to read.
         return _key(text)
     except (OSError, ValueError):
@@ -136,7 +142,7 @@ def sort_key(text: str) -> str:
 
 
 def is_address(text: str) -> bool:
-    """An address or a network, and so no name."""
+    """Tell whether the text is an address or a network, and so no name."""
     return not _range_of(text)[0].startswith("~")
 
 

@@ -8,11 +8,13 @@ from fedids.detection.incidents.incident import Incident
 from fedids.detection.limits import MANY_FLOWS
 
 _FEW_FLOWS_STRENGTH = 0.25
-# What a further behaviour adds to a host's strongest, from each strength on. Ordinary hosts show weak signs.
+# Each pair is a strength, and what a further behaviour of that strength adds to a host's strongest. Ordinary
+# hosts show weak signs, so those add little.
 _ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
-# Calls in rotation are often a beacon to each server as well, and one model is one witness.
-# A chain is a part of a beacon's score already. A tunnel may run by the clock.
-# A server's log and a sensor see the same guesses, and one scanner both probes and injects.
+# These detectors may all see the same thing, so they do not add up:
+# - Calls in rotation are often a beacon to each server as well, and a chain is a part of a beacon's score.
+# - A tunnel may be regular, and one model is one witness.
+# - A server's log and a sensor see the same guesses, and one scanner both probes and injects.
 _SAME_SIGN = {
     **dict.fromkeys(("rotation", "chain", "icmp-tunnel", "sampled-calls"), "beacon"),
     **dict.fromkeys(("failed-logins", "spraying", "login-posts"), "guessing"),
@@ -28,14 +30,14 @@ def strength_of(severity: str) -> float:
 
 
 def added_up(strength: float, least: int, flows: int, most_to_a_peer: int) -> float:
-    """The strength of flows that were each judged alone. `strength` is that of `least` flows to one peer."""
+    """Return the strength of flows that were each scored alone. `least` flows to one peer have `strength`."""
     if flows >= MANY_FLOWS:
         return strength + 1 if strength else 0.0
     return strength if most_to_a_peer >= least else min(strength, _FEW_FLOWS_STRENGTH)
 
 
 def weight_of(strengths: Iterable[tuple[str, float]]) -> float:
-    """All the evidence against a host, by detector. Each counts once, with its strongest finding."""
+    """Add up the strengths of a host's findings. Each detector counts once, with its strongest finding."""
     strongest: dict[str, float] = {}
     for detector, strength in strengths:
         sign = _SAME_SIGN.get(detector, detector)
@@ -47,7 +49,10 @@ def weight_of(strengths: Iterable[tuple[str, float]]) -> float:
 
 
 def severity_of(incident: Incident, strength: float) -> str:
-    """It never falls, and a listed address makes it at least high."""
+    """Return the incident's severity at this strength.
+
+    It never falls, and a listing makes it at least high.
+    """
     level = int(strength)
     if incident.role == "many" and incident.family == "scan":
         return SEVERITIES[0]
@@ -57,7 +62,7 @@ def severity_of(incident: Incident, strength: float) -> str:
 
 
 def weight_alone(incident: Incident) -> float:
-    """The incident's weight without a model's findings. Earlier releases did not store it."""
+    """Return the incident's weight without a model's findings. Earlier releases did not store it."""
     strongest = max((item.strength for item in incident.evidence_alone), default=0.0)
     if incident.weight_alone is not None:
         return max(incident.weight_alone, strongest)
@@ -66,12 +71,12 @@ def weight_alone(incident: Incident) -> float:
 
 
 def grounds_of(incident: Incident) -> Incident | None:
-    """The part of an incident that others may act on. A model's findings need an analyst's confirmation."""
+    """Return the part of an incident that may be acted on. A model's findings need a true verdict first."""
     return incident if incident.verdict == "true" else without_model(incident)
 
 
 def without_model(incident: Incident) -> Incident | None:
-    """The incident with the evidence and severity that it would have without a model, if it would exist."""
+    """Return the incident as it would be without a model, or None if it would not exist."""
     if incident.weight_alone is None and incident.evidence_alone == incident.evidence:
         return incident
     if not incident.evidence_alone:

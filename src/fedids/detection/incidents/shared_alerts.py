@@ -10,7 +10,7 @@ from fedids.core.text import counted
 from fedids.detection.incidents.incident import Incident, parsed
 from fedids.detection.incidents.search import sort_key
 
-# These are the seconds between two revisions of a shared alert, which double from the first to the second.
+# The pause between two revisions of a shared alert doubles, from the first number of seconds to the second.
 _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 900.0
 _PEERS = 10
 
@@ -24,7 +24,10 @@ def pause_after(revision: int) -> float:
 
 
 def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident) -> Incident:
-    """`run` queries the store. `queued` is the outbox's copy of one host's incident, with the revision."""
+    """Build an outbreak's alert from its hosts' incidents. `run` runs a query in the store.
+
+    `queued` is the outbox's copy of one host's incident, which has the alert's revision.
+    """
     members = sorted(_member(body) for (body,) in run(_MEMBERS, outbreak))
     if not members:
         return queued
@@ -83,5 +86,5 @@ def _member(body: str) -> tuple[Any, ...]:
 
 
 def _common(values: tuple[Any, ...]) -> Any:
-    """Give the value that all the hosts have, or None if they differ."""
+    """Return the value that all the hosts have, or None if they differ."""
     return values[0] if len(set(values)) == 1 else None

@@ -1,1 +1,1 @@
-"""From logs to the events that the engine reads."""
+"""Reading what is new in logs, and turning their rows into the events that the engine takes."""

@@ -1,4 +1,7 @@
-"""Logins and web requests as events. What an event has no field for lies beside it, in a row of `DETAIL`."""
+"""Turning *actions*, which are the logins and web requests in system logs, into events.
+
+What an event has no field for lies beside it, in a row of `DETAIL`.
+"""
 
 import numpy as np
 import polars as pl
@@ -38,9 +41,10 @@ _BACKWARDS = 4
 def action_events(
     actions: pl.DataFrame, home: Home, sensor: str
 ) -> tuple[pl.DataFrame, np.ndarray, np.ndarray] | None:
-    """For rows in the columns of `ACTIONS`, give those that say something, their events and their details.
+    """Turn rows in the columns of `ACTIONS` into events. Return the rows kept, their events and details.
 
-    In the rows given, a machine's name stands in for an address that the log lacks.
+    The result is None if no row says anything. In the rows kept, a machine's name stands in for a missing
+    address.
     """
     has_client = pl.col("src_ip").is_not_null() | pl.col("client").is_not_null()
     actions = actions.filter(has_client | (pl.col("outcome") == "failed"))
@@ -90,7 +94,7 @@ def action_events(
 
 
 def short_names(names: pl.Series) -> pl.Series:
-    """Give each machine's name in lower case and without its domain, so that all logs agree on it."""
+    """Return each machine's name in lower case and without its domain, so that all logs agree on it."""
     return by_value(names, lambda some: some.str.to_lowercase().str.extract(r"^(.*?[a-z][^.]*)"))
 
 

@@ -1,4 +1,4 @@
-"""Addresses as numbers, so that a column of them is matched against a million networks at once."""
+"""Matching a whole column of addresses against many networks at once, by treating both as numbers."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -21,7 +21,7 @@ _DOTTED = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
 
 
 def numbers_of(addresses: pl.Series) -> pl.Series:
-    """Each address as a 128-bit number, and null for what is no address."""
+    """Return each address as a 128-bit number, and null for any other text."""
     text = pl.col("text")
     octets = text.str.split_exact(".", 3).struct
     value = pl.sum_horizontal(octets[n].cast(pl.UInt64, strict=False) * 256 ** (3 - n) for n in range(4))
@@ -43,7 +43,7 @@ def _ipv6(text: str) -> int | None:
 
 
 def ranges_of(networks: pl.Series) -> pl.DataFrame:
-    """The `low` and `high` number of each address or network, and nulls for any other text."""
+    """Return the `low` and `high` number of each address or network, and nulls for any other text."""
     parts = networks.str.splitn("/", 2).struct.rename_fields(["address", "length"]).struct.unnest()
     width = pl.when(pl.col("address").str.contains(":", literal=True)).then(128).otherwise(32)
     free = (
@@ -68,6 +68,8 @@ def prefix_around(text: str) -> str | None:
 
 
 class Networks:
+    """A set of networks, held as sorted ranges that do not overlap."""
+
     def __init__(self, ranges: pl.DataFrame) -> None:
         ranges = ranges.drop_nulls(["low", "high"]).sort("low", pl.col("high"), descending=(False, True))
         # Two networks are either apart or one is inside the other, so the outermost ones are enough.
@@ -78,7 +80,7 @@ class Networks:
         return cls(ranges_of(pl.Series(list(networks), dtype=pl.String)))
 
     def find(self, numbers: pl.Series) -> pl.Series:
-        """For each number, the row of `ranges` that holds it, or null."""
+        """Return for each number the row of `ranges` that holds it, or null."""
         if self.ranges.is_empty():
             return pl.Series([None] * len(numbers), dtype=pl.Int64)
         at = self.ranges["low"].search_sorted(numbers.fill_null(0), side="right").cast(pl.Int64) - 1
@@ -90,7 +92,10 @@ class Networks:
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """For compiled code, a row for each range: the high and low half of its first and last address."""
+        """The ranges for compiled code.
+
+        A row has the high and low halves of the first and the last address.
+        """
         base = pl.lit(1 << 64, pl.UInt128)
         halves = (half for end in map(pl.col, ("low", "high")) for half in (end // base, end % base))
         table = self.ranges.select(half.cast(pl.UInt64).alias(str(n)) for n, half in enumerate(halves))
@@ -102,7 +107,7 @@ NOT_UNICAST = Networks.of(["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", 
 
 
 class Home:
-    """The site's own networks. Without any, they are the private ones."""
+    """The site's own networks. If none is given, they are the private ranges."""
 
     def __init__(self, networks: Iterable[str] = ()) -> None:
         given = [part.strip() for text in networks for part in text.split(",") if part.strip()]

@@ -1,4 +1,8 @@
-"""Which rows an earlier run has read."""
+"""Skipping the rows that an earlier run has read.
+
+A *checkpoint* is the running checksum of a log's rows, at every 1,024th row and at the last one read. They
+are stored in the table `marks`.
+"""
 
 import json
 import time
@@ -21,14 +25,15 @@ from fedids.flows.record import NO_FLOWS
 
 _ROWS_PER_CHECKPOINT = 1024
 _FIRST_CONNECTIONS_RECORDS = 100
-# The key in a saved position of each running checksum, and its columns where they are not a flow's.
+# Each kind of row has its own running checksum. This gives its key in a saved position, and its columns if
+# they are not a flow's.
 _CHECKSUMS = {
     **dict.fromkeys(("chain", "names", "ongoing"), ()),
     "further names": ("start", "src_ip", "client_port", "dst_ip", "dst_port", "kind", "quic"),
     "actions": ("start", "src_ip", "src_port", "dst_ip", "server", "user", "status"),
     "records": ("start", "src_ip", "src_port", "dst_ip", "dst_port"),
 }
-# Stored marks of names cover only these rows, so the other rows have a running checksum of their own.
+# Stored checkpoints of names cover only these rows, so the other rows have a running checksum of their own.
 _IS_LOOKUP_OR_SERVER_NAME = (pl.col("kind") == "dns") | (
     (pl.col("kind") == "tls") & pl.col("name").is_not_null() & pl.col("quic").is_null()
 )
@@ -38,7 +43,7 @@ _CRC_OF_BYTE = np.array([zlib.crc32(bytes([code]), 0xFFFFFFFF) ^ 0xFFFFFFFF for 
 
 @dataclass(frozen=True)
 class _Advance:
-    """One table of a log was read from the mark `begin`, past `checkpoints`, to `end`."""
+    """One table of a log was read from the checkpoint `begin`, past `checkpoints`, to `end`."""
 
     log: int
     begin: int
@@ -48,15 +53,17 @@ class _Advance:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """The marks of some rows that were given out. They stay the same however far the log is read on."""
+    """The checkpoints of some rows that were given out. They stay the same however far the log is read on."""
 
     store: Store
     advances: tuple[_Advance, ...]
     save_waiting: Callable[[], None] | None = None
-    """Stores those of the rows that wait to be joined into connections."""
+    """A function that stores those of the rows that wait to be joined into connections."""
 
     def save(self) -> None:
-        """Call this in the transaction that records the rows, and after that of the log's earlier marks."""
+        """Store these in the transaction that stores the rows' results, after the log's
+        earlier checkpoints.
+        """
         run, now = self.store.run, time.time()
         for one in self.advances:
             run("DELETE FROM marks WHERE log = ? AND mark = ? AND is_end", one.log, one.begin)
@@ -74,14 +81,14 @@ class _LogCheckpoints:
 
 
 RunCheckpoints = dict[int, _LogCheckpoints]
-"""By log, the marks that one run has made. The store may lack them yet when the run meets a copy."""
+"""The checkpoints that one run has made, by log. The run may meet a copy of a log before they are stored."""
 
 
 class RepeatFilter:
     """Skips the rows of a log that were read before, whatever the file is called by now.
 
-    A mark is the running checksum at every 1,024th row and at the last one read. A log that grew is known up
-    to its last mark, and another log that merely begins alike only as far as it is alike.
+    A log that has grown is known up to its last checkpoint. Another log that merely begins alike is known
+    only as far as it is alike.
     """
 
     def __init__(
@@ -104,7 +111,10 @@ class RepeatFilter:
         return {key: vars(rows.checksum) for key, rows in self._tables.items()}
 
     def fresh(self, flows: Flows, *, more: bool) -> Flows:
-        """The unread rows, as logged. While `more` is to come, those after the last mark wait."""
+        """Return the unread rows.
+
+        While `more` is to come, rows after the last known checkpoint are held back.
+        """
         self._last = flows.emptied()
         names, further = _divided(flows.names)
         joined = is_joined(flows.table.columns)
@@ -122,18 +132,18 @@ class RepeatFilter:
         )
 
     def release(self) -> list[Flows]:
-        """The rows that wait, now that no more are to come."""
+        """Return the rows that were held back, now that no more are to come."""
         return [self.fresh(self._last, more=False)] if self.holding and self._last else []
 
     def take_checkpoints(self) -> Checkpoints:
-        """The marks of what `fresh` has given out since the last call."""
+        """Return the checkpoints of what `fresh` has given out since the last call."""
         return Checkpoints(
             self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values())))
         )
 
 
 def _divided(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows of the running checksum "names", and those of "further names"."""
+    """Split names into the rows of the running checksum "names", and those of "further names"."""
     if names.is_empty():
         return names, names
     return names.filter(_IS_LOOKUP_OR_SERVER_NAME), names.filter(~_IS_LOOKUP_OR_SERVER_NAME)
@@ -149,7 +159,11 @@ def mark_file_read(store: Store, version: int) -> None:
 
 @dataclass
 class _Checksum:
-    """Of one log's rows so far. `log` is the first row's. It is of `whole` rows, or of their identity."""
+    """The running checksum of one log's rows so far.
+
+    `log` is the first row's checksum, by which the log is known. `whole` says whether whole rows are summed,
+    or only the columns that identify them.
+    """
 
     log: int = 0
     total: int = 0
@@ -158,6 +172,8 @@ class _Checksum:
 
 
 class _TableFilter:
+    """Does the work of `RepeatFilter` for one kind of row."""
+
     def __init__(
         self, store: Store, checksum: _Checksum, salt: int, run: RunCheckpoints | None, columns: Sequence[str]
     ) -> None:
@@ -194,7 +210,7 @@ class _TableFilter:
         return table
 
     def knows(self, first: pl.DataFrame) -> bool:
-        """Whether there are marks of a log that begins with this row."""
+        """Tell whether there are checkpoints of a log that begins with this row."""
         self._begin(first)
         return bool(self._known)
 
@@ -208,7 +224,10 @@ class _TableFilter:
         return advance
 
     def _begin(self, first: pl.DataFrame) -> None:
-        """Whole rows serve where they lack an identity, and for the marks in a state of format version 1."""
+        """Identify the log by its first row, and load its checkpoints.
+
+        Whole rows are summed if they have no identifying columns, or if a state of format version 1 did so.
+        """
         has_identity = all(first.get_column(name, default=[None])[0] for name in ("start", "src_ip"))
         for whole in (True, False) if has_identity else (True,):
             self.checksum.whole = whole
@@ -221,7 +240,7 @@ class _TableFilter:
             self._of_run.readers += 1
 
     def _checksums(self, table: pl.DataFrame, rows_before: int) -> NDArray[np.int64]:
-        """One for each row. Polars' own hash may change with its version, and marks outlive upgrades."""
+        """Return a checksum for each row. Polars' own hash may change with its version, so it is not used."""
         timeless = "start" not in table.columns
         names = sorted(name for name in table.columns if name in RECORD or (timeless and "." in name))
         if self._columns or self.checksum.whole:
@@ -249,7 +268,7 @@ class _TableFilter:
 
 
 class _OldCheckpoints:
-    """Skips the records of the connections that a release has marked. See `OldPairing`."""
+    """Skips the records of the connections that an earlier release has read. See `OldPairing`."""
 
     def __init__(self, store: Store) -> None:
         self._rows = _TableFilter(store, _Checksum(), 0, None, ())
@@ -276,7 +295,7 @@ class _OldCheckpoints:
         return held.drop("owner") if self._is_past else records.clear()
 
     def _begin(self, records: pl.DataFrame) -> bool:
-        """Only the first connection is made, which tells whether a release has read this log."""
+        """Tell whether an earlier release has read this log, by pairing only its first connection."""
         first = OldPairing(records).add(records.head(_FIRST_CONNECTIONS_RECORDS), more=False)[0].head(1)
         if first.is_empty():
             return False
@@ -298,7 +317,7 @@ def _mix(sums: NDArray[np.uint64], values: NDArray[np.uint64]) -> None:
 
 @compiled
 def _replace_by_crc(lengths: NDArray[np.float64], text: NDArray[np.uint8]) -> None:
-    """The lengths of texts that lie end to end become their CRC-32. A null has the length -1, which stays."""
+    """Replace the lengths of texts that lie end to end by their CRC-32. A null's length of -1 stays."""
     at = np.uint64(0)
     for row in range(len(lengths)):
         if lengths[row] >= 0:
@@ -309,7 +328,7 @@ def _replace_by_crc(lengths: NDArray[np.float64], text: NDArray[np.uint8]) -> No
 
 
 def _identities(table: pl.DataFrame, rows_before: int) -> pl.LazyFrame:
-    """What stays the same when a record is read again with the rest of its last field, or with its reply.
+    """Select what stays the same when a record is read again with the rest of its last field or its reply.
 
     A reply can swap the two ends and move the start. Logs with flow ids have no separate replies. In others
     only the first row's start counts, to tell one log from the next.
@@ -329,7 +348,7 @@ def _identities(table: pl.DataFrame, rows_before: int) -> pl.LazyFrame:
 
 
 def _stored_checkpoints(store: Store, log: int) -> list[int]:
-    """Asking renews them, so a log that stays in its folder is not forgotten and read anew."""
+    """Return a log's checkpoints, and renew them, so that a log that stays in its folder is not read anew."""
     checkpoints = store.run("SELECT mark, saved FROM marks WHERE log = ?", log)
     if any(time.time() - saved > 7 * DAY for _, saved in checkpoints):
         store.run("UPDATE marks SET saved = ? WHERE log = ?", time.time(), log)

@@ -1,4 +1,7 @@
-"""Events as a table, with the columns that every detector can rely on, whatever the sensor."""
+"""Building `Batch.contacts`: a table of connections with the same columns whatever the sensor.
+
+Plug-ins read these columns, so their names stay as they are.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +11,7 @@ import polars as pl
 from fedids.detection.ingest import events as flags
 
 CONTACTS: Mapping[str, pl.DataType] = {
-    "serial": pl.UInt64(),  # tells one flow from every other that this detector has read
+    "serial": pl.UInt64(),  # the flow's id, which no other flow that this detector has read has
     "start": pl.Float64(),  # Unix time
     "end": pl.Float64(),
     "src_ip": pl.String(),
@@ -17,7 +20,7 @@ CONTACTS: Mapping[str, pl.DataType] = {
     "dst_port": pl.Int32(),
     "protocol": pl.Int32(),
     "uid": pl.String(),
-    "name": pl.String(),  # the one that the source used for its peer
+    "name": pl.String(),  # the name that the source used for its peer
     "sent": pl.Float32(),  # bytes
     "received": pl.Float32(),
     "packets_sent": pl.Float32(),
@@ -33,7 +36,7 @@ CONTACTS: Mapping[str, pl.DataType] = {
     "unicast": pl.Boolean(),
     "ongoing": pl.Boolean(),  # the connection was still open, and will be logged again
     "one_way": pl.Boolean(),  # its sensor sees one direction or a sample only, so a model would misjudge it
-    "recognised": pl.Boolean(),  # the model is sure that it is a botnet's
+    "recognised": pl.Boolean(),  # the model is confident that it is a botnet's
     "sensor": pl.Categorical(),
 }
 FLAGS = {name: int(getattr(flags, name.upper())) for name, kind in CONTACTS.items() if kind == pl.Boolean}
@@ -49,7 +52,7 @@ def contacts_of(
     columns: Iterable[str] = CONTACTS,
     names: pl.Series | None = None,
 ) -> pl.DataFrame:
-    """A row for each of the table's flows and its event. `serial` counts on from the first one."""
+    """Return a row for each of the table's flows and its event. The flows' ids count up from the first."""
     bits = np.ascontiguousarray(events["flags"])
 
     def column(name: str) -> pl.Series | pl.Expr:

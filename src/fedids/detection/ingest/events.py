@@ -1,4 +1,6 @@
-"""The records that the engine reads. A connection and each use of a name are an event of a fixed size."""
+"""An *event* is the fixed-size record that the compiled loops read: a connection, a lookup, a login and so
+on.
+"""
 
 import time
 import zlib
@@ -19,13 +21,16 @@ from fedids.flows.record import FAILED_STATES
 Record = Any
 """One row of a structured array, as compiled code sees it."""
 
-# The kinds of event. A use stands for traffic of which only the time and the service are known. An answer is
-# one address that a lookup gave. A claim is a handshake or a request, in which a client says whom it wants.
-# A lease gives its source's address to a device. Traffic is what one record shows of one direction.
-# An action is a login or a web request in a host's own log.
+# These are the kinds of event:
+# - A USE is traffic of which only the time and the service are known. Only a migration makes one.
+# - An ANSWER is one address that a DNS LOOKUP gave.
+# - A CLAIM is a TLS handshake or an HTTP request, in which a client names the server that it wants.
+# - A LEASE gives its source's address to a device.
+# - TRAFFIC is what one of a router's records shows of one direction.
+# - An ACTION is a login or a web request in a host's own log.
 CONNECTION, LOOKUP, USE, ANSWER, CLAIM, LEASE, TRAFFIC, ACTION = range(8)
 
-# The flags, above those of `ports`.
+# These are the bits of an event's `flags`. The lowest ones are in `ports`.
 FROM_HOME, TO_HOME = 1 << 7, 1 << 8
 UNICAST = 1 << 9
 PLACED = 1 << 10  # it has a time and both addresses
@@ -35,7 +40,7 @@ COMPLETED = 1 << 14  # its TCP handshake ended, so its source is not forged
 ONGOING = 1 << 15  # it was still open, and will be logged again
 HOUSEKEEPING = 1 << 16
 UNROUTED = 1 << 17  # its target is a private address that is not at home
-FORGEABLE = 1 << 31  # it came in a datagram
+FORGEABLE = 1 << 31  # its record came in a datagram, which anybody could have sent
 JOINED = 1 << 32  # it was joined from records, which are events of their own
 LONE_SYN = 1 << 33  # its record, or the sample of its connection, has nothing but SYNs
 CLOSES, FRAGMENT = 1 << 34, 1 << 35  # its record has a FIN, or a later part of a datagram
@@ -45,7 +50,7 @@ FLAGLESS = 1 << 36  # its record is of TCP, and does not tell a SYN from an ACK
 REPEAT = 1 << 18  # another sensor has reported it
 ONE_WAY = 1 << 19
 STRAY = 1 << 20  # hardly any other event has a time like its own
-RECOGNISED = 1 << 21  # the model is sure that it is a botnet's
+RECOGNISED = 1 << 21  # the model is confident that it is a botnet's
 MODEL_SUSPECTS = 1 << 37  # a model suspects it, and its source is within the allowance for that
 LISTED = 1 << 22
 NEWLY_USED = 1 << 23  # its source first used this service within the last day
@@ -69,7 +74,7 @@ EVENT = np.dtype(
         ("target", "i8"),
         ("top", "i8"),  # the high and the low half of the target's address
         ("bottom", "i8"),
-        ("source_top", "i8"),  # and of the source's
+        ("source_top", "i8"),  # the same for the source's address
         ("source_bottom", "i8"),
         ("network", "i8"),  # an outside target's /24 or /48, or a home target itself
         ("peer", "i8"),  # whom the source deals with: a name, a domain, or else the target
@@ -84,7 +89,7 @@ EVENT = np.dtype(
         ("packets_received", "f4"),
         ("served", "f4"),  # the source's work for others that could explain this event
         ("watched", "f4"),  # seconds since its timeline began
-        ("watched_in_all", "f4"),  # and since the earliest one did
+        ("watched_in_all", "f4"),  # seconds since the earliest timeline began
         ("row", "i4"),  # its place in its batch
         ("source_prefix", "u4"),  # a key of its /24 or /48, whose high three bytes are that of its /16 or /40
         ("target_prefix", "u4"),
@@ -99,7 +104,7 @@ EVENT = np.dtype(
         ("protocol", "i2"),
         ("claimed", "u2"),  # a bit for each family that has counted it in an incident
         ("kind", "u1"),
-        ("roles", "u1"),  # the source's
+        ("roles", "u1"),  # the source's roles
     ],
     align=True,
 )
@@ -107,7 +112,7 @@ EVENT = np.dtype(
 _MAPPED = np.uint64(IPV4 >> 32)
 # Forged packets, however many, get only SYN-ACKs back: at most this many, of at most these sizes.
 _SYN_ACKS, _SYN_ACK_BYTES, _SYN_ACK_BYTES_IPV6 = 6, 80, 100
-# The most bytes of a TCP packet that has only its headers.
+# A TCP packet that has only its headers has at most this many bytes.
 BARE_PACKET = 100
 # A client repeats its SYN at most this often.
 MOST_SYNS = 10
@@ -121,7 +126,7 @@ def sensor_key(name: str) -> int:
 
 
 def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> np.ndarray:
-    """An event for each flow, with these flags besides its own. One without a time is dated now."""
+    """Return an event for each flow, with these flags besides its own. A flow without a time is dated now."""
     names = set(table.columns)
 
     def column(name: str, kind: type[pl.DataType]) -> pl.Series:
@@ -178,13 +183,16 @@ def is_internal(event: Record) -> bool:
 
 @inlined
 def is_outbound(event: Record) -> bool:
-    """Traffic between two outside addresses counts too: its findings show that --home lacks a network."""
+    """Tell whether the target is outside.
+
+    Traffic between two outside addresses counts too, since its findings show that --home lacks a network.
+    """
     return not event.flags & TO_HOME
 
 
 @inlined
 def is_tcp(event: Record) -> bool:
-    """A flow without a protocol is taken for TCP."""
+    """Tell whether the event is of TCP. One without a protocol is taken for TCP."""
     return bool(event.protocol == TCP or event.protocol < 0)
 
 
@@ -195,7 +203,7 @@ def is_icmp(event: Record) -> bool:
 
 @inlined
 def is_half_open(event: Record) -> bool:
-    """Whether a TCP source sent too little for a handshake and a request. A forged one gets no further."""
+    """Tell whether a TCP source sent too little for a handshake and a request, as a forged one does."""
     return is_tcp(event) and bool(event.packets_sent <= 2 or event.flags & LONE_SYN)
 
 
@@ -206,26 +214,26 @@ def has_bare_packets(event: Record) -> bool:
 
 @inlined
 def samples_sent(event: Record) -> float:
-    """How many of the source's packets the sensor really saw."""
+    """Return how many of the source's packets the sensor really saw."""
     return float(known(event.packets_sent) / event.sampling)
 
 
 @inlined
 def is_barely_sampled(event: Record) -> bool:
-    """Whether sampling has left too little of a flow to tell when it began, or how large it was."""
+    """Tell whether sampling has left too little of a flow to show when it began, or how large it was."""
     seen = known(event.packets_sent) + known(event.packets_received)
     return bool(event.sampling > 1 and seen < _FEW_SAMPLES * event.sampling)
 
 
 @inlined
 def service_port(event: Record) -> int:
-    """The port and the protocol as one number."""
+    """Return the port and the protocol as one number."""
     return int(max(event.dst_port, 0) * 256 + max(event.protocol, 0))
 
 
 @inlined
 def give_keys(event: Record, source: int, target: int) -> None:
-    """Give the event's ends these keys. Only a home target may get another one."""
+    """Replace the keys of the event's ends, and those made from them. Only a home target's may change."""
     if event.peer == event.target:
         event.peer = target
     if event.flags & TO_HOME:
@@ -237,13 +245,14 @@ def give_keys(event: Record, source: int, target: int) -> None:
 
 @inlined
 def target_in(bounds: Any, event: Record) -> bool:
+    """Tell whether the event's target lies in one of the ranges of `Networks.bounds`."""
     top = np.uint64(event.top)
     return _holds(bounds, top, np.uint64(event.target) - top * GOLDEN)
 
 
 @inlined
 def known(figure: float) -> float:
-    """The figure, or zero if the log lacks it."""
+    """Return the figure, or zero if the log lacks it."""
     return figure if figure > 0 else 0.0
 
 
@@ -261,6 +270,7 @@ def _fill(
     common_flags: int,
     sensor: int,
 ) -> None:
+    """Fill in `events` from the columns that `events_of` has prepared."""
     sources, source_tops, targets, target_tops = addresses
     failures, syns = outcomes  # each is -1 where the log does not tell
     home, broadcasts, never_routed, not_unicast = networks
@@ -317,6 +327,7 @@ def _fill(
 
 @inlined
 def _prefix(top: Any, bottom: Any) -> Any:
+    """Return a key of an address's /24 or /48, whose high three bytes are a key of its /16 or /40."""
     if top == 0:
         return bottom >> np.uint64(8) & np.uint64(0xFFFFFF)
     wide = (top >> np.uint64(24)) * GOLDEN >> np.uint64(40) | np.uint64(1 << 23)
@@ -344,7 +355,7 @@ def _port_flags(event: Record, syn: bool, port_table: Any) -> int:
 
 @inlined
 def _holds(bounds: Any, top: Any, bottom: Any) -> bool:
-    """Whether an address lies in one of the ranges of `Networks.bounds`."""
+    """Tell whether an address lies in one of the ranges of `Networks.bounds`."""
     low, high = 0, len(bounds)
     while low < high:
         middle = (low + high) >> 1

@@ -1,4 +1,7 @@
-"""The events in which floods are measured: each is the packets that one record shows in one direction."""
+"""Making the events in which floods are measured.
+
+Each is the packets that one record shows in one direction.
+"""
 
 from collections.abc import Iterator
 
@@ -18,7 +21,10 @@ _MANY_PACKETS, _AMPLIFIED_PACKET, _DHCP = 100, 250, 67
 
 
 def traffic_in(flows: Flows) -> Iterator[pl.DataFrame]:
-    """A log's records. Its connections are measured as they are, unless only their server sent anything."""
+    """Yield a batch's records, and those of its connections in which only the server sent anything.
+
+    The latter are turned around. Other connections are measured as they are, and need no further event.
+    """
     table = flows.table if flows.records is None else flows.records
     if table.is_empty() or not set(table.columns) >= _NEEDED:
         return

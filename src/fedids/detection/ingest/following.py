@@ -1,4 +1,7 @@
-"""What `--follow` reads, less what was read before, with each input's position kept in the store."""
+"""Following a log or a folder for `--follow`.
+
+Rows that were read before are skipped, and the position is stored.
+"""
 
 import math
 import re
@@ -23,14 +26,19 @@ from fedids.flows.record import SYSTEM_LOG, records_in
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
 _BESIDE_CONN = ("dns.log", "ssl.log", "quic.log", "http.log", "dhcp.log", "conn_long.log")
-# The share of a batch's rows that sets a feed's clock, so that a few wrong dates do not.
+# An input's clock is the time that this share of a batch's rows has reached, so a few wrong dates do not set
+# it.
 _REACHED = 0.9
 # Each poll stores all the connections that wait, so polls pause a second for each this many.
 _WAITING_A_SECOND = 50_000
 
 
 class FollowedInput:
-    """An `optional` log may be missing or silent, and detection goes on if it cannot be read."""
+    """One followed log, folder or pattern. A `path` of None is standard input.
+
+    An `optional` log may be missing or silent, and detection goes on if it cannot be read. `own` lists the
+    detector's own files and folders, which must not be taken for logs.
+    """
 
     def __init__(
         self,
@@ -63,6 +71,7 @@ class FollowedInput:
 
     @property
     def more(self) -> bool:
+        """Whether more can be read at once."""
         return self._input.more and not self._abandoned
 
     @property
@@ -71,7 +80,7 @@ class FollowedInput:
 
     @property
     def fault(self) -> str | None:
-        """What keeps the log from being read."""
+        """What keeps the log from being read, if anything does."""
         if self._abandoned:
             return "cannot be read"
         return "does not exist" if self._must_exist and not self._must_exist.exists() else None
@@ -86,7 +95,7 @@ class FollowedInput:
         return bool(self._finished)
 
     def take_tally(self) -> Tally:
-        """The usable and the rejected records since the last call."""
+        """Return the counts of usable and rejected records since the last call."""
         tally, self._tally = self._tally, Tally()
         return tally
 
@@ -94,7 +103,7 @@ class FollowedInput:
         self._input.close()
 
     def poll(self) -> list[Flows]:
-        """What has arrived. Once these are recorded, `save` may be called."""
+        """Return what has arrived. Call `save` only in the transaction that stores its results."""
         if time.monotonic() < self._next_poll and not self.more:
             return []
         overdue, records = self._waiting.overdue(), self._read()
@@ -120,7 +129,7 @@ class FollowedInput:
         return self._fresh(arrived, self.more)
 
     def flush(self) -> list[Flows]:
-        """Before a stop: what still waits for further records."""
+        """Return the rows that still wait for further records. Call this before stopping."""
         return self._waiting.add(self._fresh(self._input.flush(), self.more)) + self._waiting.flush()
 
     def save(self) -> None:
@@ -153,13 +162,13 @@ class FollowedInput:
 
 
 def due(logs: Sequence[FollowedInput]) -> list[FollowedInput]:
-    """The feeds to poll now: those that have caught up, and of the others the one that is furthest behind."""
+    """Return the inputs to poll now: those that have caught up, and the one that is furthest behind."""
     behind = min((log for log in logs if log.more), key=lambda log: log.clock, default=None)
     return [log for log in logs if log is behind or not log.more]
 
 
 def inputs_of(paths: Sequence[str | Path]) -> dict[Path | None, bool]:
-    """Each log, folder or pattern to follow once, and whether it is optional. None is standard input."""
+    """Return each log, folder or pattern to follow, and whether it is optional. None is standard input."""
     named = [None if str(path) == "-" else _followed(Path(path).absolute()) for path in paths]
     beside: list[Path] = []
     for path, log in zip(paths, named, strict=True):
@@ -171,7 +180,10 @@ def inputs_of(paths: Sequence[str | Path]) -> dict[Path | None, bool]:
 
 
 def _followed(path: Path) -> Path:
-    """A log need not exist yet. Links stay unresolved, as Zeek's `current` is one."""
+    """Return what to follow for a path, which need not exist yet.
+
+    Links stay unresolved, since Zeek's `current` is one.
+    """
     if path.is_dir():
         return _live_log_in(path) or path
     if not next(folder for folder in path.parents if not _is_pattern(folder)).is_dir():
@@ -182,7 +194,10 @@ def _followed(path: Path) -> Path:
 
 
 def _live_log_in(folder: Path) -> Path | None:
-    """Zeek's `current` has no conn.log for a moment after each rotation, and while Zeek is stopped."""
+    """Return a sensor's live log in a folder, if it has one.
+
+    Zeek's `current` has no conn.log for a moment after each rotation, and while Zeek is stopped.
+    """
     found = (folder / name for name in _LIVE_LOGS if (folder / name).exists())
     zeeks = (
         own / "conn.log" for own in (folder, folder / "current") if own.name == "current" and own.is_dir()

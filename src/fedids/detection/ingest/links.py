@@ -1,4 +1,6 @@
-"""What logs say of the link that a source is on: its DHCP leases, and the MAC address of its frames."""
+"""Reading what logs say of a source's link, for `state.devices`: DHCP leases, and the MAC address
+of frames.
+"""
 
 from collections.abc import Sequence
 
@@ -22,7 +24,9 @@ def has_links(piece: Piece) -> bool:
 
 
 def links_of(pieces: Sequence[Piece], batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row of `LINK` for each event of the batch, and the bytes of the host names that those refer to."""
+    """Return a row of `LINK` for each event of the batch, and the bytes of the host names that they
+    refer to.
+    """
     links, names = np.zeros(len(batch), LINK), [b""]
     for piece in filter(has_links, pieces):
         own = np.zeros(piece.table.height, LINK)
@@ -42,7 +46,7 @@ def links_of(pieces: Sequence[Piece], batch: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _numbers_of(macs: pl.Series) -> np.ndarray:
-    """Zero stands for none, and for a group's address, which is no device's."""
+    """Return each MAC address as a number. A missing one is zero, and so is a multicast one."""
     distinct, places = distinct_values(macs.cast(pl.String))
     numbers = distinct.str.replace_all(":", "").str.to_integer(base=16, strict=False).fill_null(0).to_numpy()
     return np.asarray(np.where((numbers & _GROUP > 0) | (numbers >> 48 != 0), 0, numbers)[places])

@@ -1,4 +1,4 @@
-"""Several streams of batches side by side, cut into groups that each cover one stretch of event time."""
+"""Merging several streams of batches by time, into groups that each cover one stretch of it."""
 
 import time
 from collections import deque
@@ -21,7 +21,7 @@ Times = NDArray[np.float64]
 Batches = Iterator[Flows | None]
 """One stream's batches, with None after each file."""
 Stream = Callable[[Callable[[], int]], Batches]
-"""Starts a stream. Its argument tells how many bytes to read at a time."""
+"""A function that starts a stream. It is given a function that says how many bytes to read at a time."""
 
 STREAMS_AT_ONCE = 32
 _BYTES_A_ROW, _MOST_BATCHES = 128, 64
@@ -29,9 +29,10 @@ _YEAR_1990 = 631_152_000
 
 
 def merged(streams: Sequence[Stream]) -> Iterator[list[tuple[int, Flows | None]]]:
-    """Groups with at most one piece of each stream, beside the stream's number. None ends a stream's file.
+    """Yield groups with at most one batch of each stream, each beside its stream's number.
 
-    Streams beyond `STREAMS_AT_ONCE` wait, in the given order, until another has ended.
+    None in place of a batch ends a file. Streams beyond `STREAMS_AT_ONCE` wait, in the given order, until
+    another has ended.
     """
     if len(streams) == 1:
         yield from ([(0, flows)] for flows in streams[0](_group_bytes))
@@ -60,12 +61,12 @@ def merged(streams: Sequence[Stream]) -> Iterator[list[tuple[int, Flows | None]]
 
 
 def _group_bytes() -> int:
-    """How much of the logs goes into one group. Detection's cost for each batch favours large ones."""
+    """Return how many bytes of logs go into one group. Each batch has a fixed cost, so groups are large."""
     return 2 * BOUNDS.block_bytes
 
 
 def interleaved(batches: list[Flows]) -> Flows:
-    """Batches of one log as one, whose rows are in order of time as far as each batch's own order allows."""
+    """Join batches of one log, with the rows in order of time as far as each batch's own order allows."""
     flows = join(batches)
     if len(batches) == 1:
         return flows
@@ -74,7 +75,7 @@ def interleaved(batches: list[Flows]) -> Flows:
 
 
 def time_reached(flows: Flows, share: float) -> float | None:
-    """The event time, in seconds, that this share of a batch's rows has reached. None if they have none."""
+    """Return the Unix time that this share of a batch's rows has reached, or None if they have no times."""
     times = np.concatenate(list(map(_times, flows.tables.values())))
     times = times[np.isfinite(times)]
     return _ranked(times, int(share * (len(times) - 1))) if len(times) else None
@@ -84,7 +85,7 @@ def time_reached(flows: Flows, share: float) -> float | None:
 class _Batch:
     flows: Flows
     times: list[Times]
-    """Of each of `Flows.tables`."""
+    """The rows' times, for each of `Flows.tables`."""
 
     @property
     def rows(self) -> int:
@@ -130,14 +131,17 @@ class _Buffer:
         return ends
 
     def horizon(self) -> float:
-        """The time up to which the next piece can reach. The last quarter of the rows is a look ahead."""
+        """Return the time that the next batch can reach.
+
+        The last quarter of the rows is kept as a look ahead.
+        """
         times = np.concatenate([own for batch in self.batches if batch for own in batch.times])
         ready = len(times) if self._ended else len(times) - len(times) // 4
         rows = min(ready, sum(batch.rows for batch in self._front()))
         return _ranked(times, rows - 1) if rows else -np.inf
 
     def take(self, horizon: float) -> Flows | None:
-        """The next piece of the present file, or None if its time has not come."""
+        """Take the present file's rows up to the horizon, or return None if their time has not come."""
         front = self._front()
         times = [np.concatenate(own) for own in zip(*(batch.times for batch in front), strict=True)]
         counts = [0] * len(times)
@@ -159,14 +163,14 @@ class _Buffer:
         return piece
 
     def _front(self) -> list[_Batch]:
-        """The first batches, as far as they can make one piece."""
+        """Return the first batches, as far as they are alike enough to be joined."""
         first = self.batches[0]
         alike = takewhile(lambda batch: batch and first and batch.layout == first.layout, self.batches)
         return list(filter(None, alike))
 
 
 def _cut(flows: Flows, counts: list[int]) -> tuple[Flows, Flows]:
-    """The first rows of each table, which take the count of rejected records along, and the other rows."""
+    """Split each table after its count of rows. The first part keeps the count of rejected records."""
     cuts = list(zip(flows.tables.items(), counts, strict=True))
     firsts: dict[str, Any] = {name: table[:count] for (name, table), count in cuts}
     others: dict[str, Any] = {name: table[count:] for (name, table), count in cuts}
@@ -179,7 +183,10 @@ def _cut(flows: Flows, counts: list[int]) -> tuple[Flows, Flows]:
 
 
 def _times(table: pl.DataFrame) -> Times:
-    """The second at which each row ended. A row without a credible date goes with the one before it."""
+    """Return the second at which each row ended.
+
+    A row without a credible date gets that of the one before.
+    """
     if "start" not in table.columns or table.is_empty():
         return np.full(table.height, -np.inf)
     end = pl.col("start").dt.epoch("us") / 1e6

@@ -1,4 +1,4 @@
-"""The names in a log as events: DNS lookups, the addresses that they gave, and handshakes and requests."""
+"""Turning a log's names into events: DNS lookups, the addresses that they gave, handshakes and requests."""
 
 from collections.abc import Iterator
 
@@ -32,7 +32,7 @@ _ENDS = ("start", "src_ip", "dst_ip", "dst_port", "sensor", "name")
 def name_events(
     names: pl.DataFrame, home: Home, sensor: str, knowledge: Knowledge
 ) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-    """For rows in the columns of `NAMES`: each kind of event that they give, after the rows that it is of."""
+    """Yield the events of rows in the columns of `NAMES`, one kind at a time, each after its rows."""
     names = names.drop_nulls(["start", "src_ip", "dst_ip"])
     lookups = names.filter(pl.col("kind") == "dns", pl.col("name").is_not_null())
     if lookups.height:

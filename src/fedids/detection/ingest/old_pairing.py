@@ -1,7 +1,8 @@
-"""The rows that the releases with state formats 1 and 2 marked as read, in logs whose records are now joined.
+"""Reading the checkpoints that states of format versions 1 and 2 have of logs whose records are now joined.
 
-They marked connections, by a simpler pairing, and not records. This repeats that pairing as far as the
-checksums of rows depend on it. It runs only for a log that has such marks, and only as far as they reach.
+Those releases took checksums of connections, which they made by a simpler pairing of records. This module
+repeats that pairing as far as the checksums depend on it. It runs only for a log that has such checkpoints,
+and only as far as they reach.
 """
 
 from collections import deque
@@ -21,7 +22,7 @@ _Record = dict[str, Any]
 
 
 class OldPairing:
-    """Takes one file's records in order, and gives the rows that a release made of them."""
+    """Takes one file's records in order, and returns the rows that those releases made of them."""
 
     def __init__(self, records: pl.DataFrame) -> None:
         self._is_paired = "totals" not in records
@@ -36,7 +37,7 @@ class OldPairing:
         return self._waiting[0]["row"] if self._waiting else None
 
     def add(self, records: pl.DataFrame, more: bool) -> tuple[pl.DataFrame, pl.Series]:
-        """The rows that are complete, and for each record the `row` of the one that it went into."""
+        """Return the rows that are complete, and for each record the `row` of the one that it went into."""
         blank, ready = dict.fromkeys(RECORD), []
         owners = pl.Series(
             [self._place(blank | one) for one in records.iter_rows(named=True)], dtype=pl.UInt64

@@ -1,4 +1,4 @@
-"""Joins the unread records into connections, and keeps those that wait in the store."""
+"""Joining unread records into connections, and storing those that still wait for further records."""
 
 import base64
 from collections import deque
@@ -21,14 +21,15 @@ from fedids.flows.format import is_joined
 _SNAPSHOTS = 4
 
 _Stored = dict[str, Any]
-"""One log's connections, in a form for JSON."""
+"""One log's pending connections, in a form that JSON can hold."""
 
 
 class PendingConnections:
-    """A record counts as read once it waits here, so this is stored in one transaction with the marks.
+    """The connections that are still being joined. They are stored under the store's `note`.
 
-    Connections that were given out at the end of a run are stored too. A later run then knows their further
-    records for what they are, and takes none for a new call. `note` names the place in the store.
+    A record counts as read once it waits here, so this is stored in one transaction with the checkpoints.
+    Connections that were given out at the end of a run are stored too. A later run then recognises their
+    further records, and takes none for a new connection.
     """
 
     def __init__(self, store: Store | None, note: str, files: Iterable[str] = ()) -> None:
@@ -46,7 +47,7 @@ class PendingConnections:
         return sum(joiner.size for joiner in self._connections.joiners.values())
 
     def add(self, batches: Sequence[Flows]) -> list[Flows]:
-        """The batches follow one another."""
+        """Add batches that follow one another, and return the connections that each completes."""
         for flows in batches:
             if is_joined(flows.table.columns):
                 self._restore(log_of(flows))
@@ -60,7 +61,7 @@ class PendingConnections:
         return self._noted(self._connections.flush())
 
     def end_of_file(self, file: str) -> list[Flows]:
-        """The last connections of the logs that end with this file."""
+        """Return the last connections of the logs that end with this file."""
         batches = []
         for flows, joiner in self._connections.end_of_file(file):
             batches.append(flows)
@@ -73,7 +74,7 @@ class PendingConnections:
         return self._noted(batches)
 
     def saver(self) -> Callable[[], None] | None:
-        """A function that stores what waits now, or None if that is as it was at the last call."""
+        """Return a function that stores what waits now, or None if nothing changed since the last call."""
         if not (self._store and self._changed):
             return None
         number, self._changed = self._snapshots[-1][0] + 1 if self._snapshots else 0, False

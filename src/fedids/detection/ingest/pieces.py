@@ -1,4 +1,4 @@
-"""A batch of events, and the rows of the logs that they came from."""
+"""A *piece* is rows of one kind from one log, with their events. Pieces are merged into one batch by time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,8 +19,9 @@ from fedids.features.context import DOUBTFUL_PEER, EndKeys, Values, with_context
 from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.files.origins import sensor_of
 
-# Seconds. Of events that have one time, a lease comes first, then a lookup, its answers, a claim and a flow.
-# A record, and an open connection, come before the finished one that they are a part of.
+# Events that have the same time are moved ahead by these seconds. So a lease comes first, then a lookup, its
+# answers, a claim and a flow. A record, and an open connection, come before the finished connection that they
+# are a part of.
 _AHEAD = {
     events.CONNECTION: 5e-7,
     events.TRAFFIC: 5e-6,
@@ -34,25 +35,27 @@ _AHEAD = {
 
 @dataclass
 class Piece:
-    """Rows of one kind from one log: finished `flows`, or open connections, records, names or actions."""
+    """Rows of one kind from one log: finished flows, open connections, records, names or actions."""
 
     table: pl.DataFrame
     sensor: str
-    """Of the rows that name none."""
+    """The sensor of the rows that name none."""
     events: np.ndarray
-    """Until the piece is merged. After that, `rows` are its places in the batch."""
+    """An event for each row. `merged` moves them into the batch."""
     flows: Flows | None = None
+    """The batch that the rows were read in, if they are finished flows."""
     tenancy: Tenancy = field(default_factory=lambda: Tenancy(Home()), kw_only=True)
     details: np.ndarray | None = field(default=None, kw_only=True)
-    """For actions, a row of `DETAIL` each."""
+    """A row of `DETAIL` for each row, if they are actions."""
     rows: np.ndarray = None  # type: ignore[assignment]
+    """The places of its events in the batch, once it is merged."""
     flags: np.ndarray = None  # type: ignore[assignment]
-    """Its events' flags as the sensors' checks left them."""
+    """Its events' flags, as they were after `Summaries.normalise`."""
     context: Values | None = None
     signs: np.ndarray | None = field(default=None, kw_only=True)
-    """The signs of its whole batch, if its flows are to tell whether their peers are doubtful."""
+    """The signs of the whole batch. If this is set, `whole` adds the feature for a doubtful peer."""
     keys: EndKeys = field(init=False)
-    """Of the addresses of its sources and targets, within their tenant."""
+    """The keys of its sources' and targets' addresses, within their tenant."""
     kind: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -65,7 +68,9 @@ class Piece:
         self.keys = self.keys[0][wanted], self.keys[1][wanted]
 
     def whole(self, places: np.ndarray | None = None) -> pl.DataFrame:
-        """All that the sensor wrote, with the context, of all rows or of those at these places."""
+        """Return every column that the sensor wrote and the host context, for all rows or those
+        at `places`.
+        """
         table, context, rows = self.table.drop(ACTIVITY_COLUMNS, strict=False), self.context, self.rows
         if places is not None:
             table = table[places]
@@ -76,14 +81,20 @@ class Piece:
         return table if context is None else with_context_columns(table, context)
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of these rows of the batch are the piece's, and their places in it."""
+        """Find the piece's own among these rows of the batch.
+
+        Return their places in `rows` and in the piece.
+        """
         places = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
         own = np.flatnonzero(self.rows[places] == rows) if len(self.rows) else places[:0]
         return own, places[own]
 
 
 def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = None) -> Iterator[Piece]:
-    """Each piece has the rows of one tenant. Without `knowledge`, the names and leases are left out."""
+    """Split a batch into pieces of one kind and tenant.
+
+    Without `knowledge`, names and leases are left out.
+    """
     sensor, tenants = sensor_of(flows.source), home if isinstance(home, Tenants) else Tenants(home)
     flags = events.FORGEABLE * flows.forgeable | events.JOINED * (flows.records is not None)
     for records in traffic_in(flows):
@@ -116,12 +127,12 @@ def _lease_events(names: pl.DataFrame, home: Home, sensor: str) -> Iterator[tupl
         table = leases.select("start", "src_ip", "sensor", "name", dst_ip="src_ip", src_mac="mac")
         made = events.events_of(table, home, sensor)
         made["kind"] = events.LEASE
-        made["flags"] &= ~events.UNICAST  # so no behaviour judges it
+        made["flags"] &= ~events.UNICAST  # so that no behaviour scores it
         yield table, made
 
 
 def merged(pieces: Sequence[Piece]) -> np.ndarray:
-    """The pieces' events as one batch, in order of time as far as each log's own order allows."""
+    """Merge the pieces' events into one batch, in order of time as far as each log's own order allows."""
     ends = np.cumsum([len(piece.events) for piece in pieces])
     if len(pieces) == 1:
         batch, places = pieces[0].events, np.arange(ends[0])

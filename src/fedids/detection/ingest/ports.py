@@ -1,10 +1,10 @@
-"""What the standard ports are for. These are the protocols' own, and none is any one malware's."""
+"""What the standard ports are for. All are the protocols' own, and none is particular to some malware."""
 
 import numpy as np
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 FTP, SMTP, DNS = 21, 25, 53
-# The ports from here on are for anybody, and those from the second figure on are given to clients.
+# Any program may use the ports from HIGH on. Clients are given those from EPHEMERAL on.
 HIGH, EPHEMERAL = 1024, 32768
 
 REMOTE_LOGINS = {21: "FTP", 22: "SSH", 23: "Telnet", 2222: "SSH", 2323: "Telnet", 3389: "RDP", 5900: "VNC"}
@@ -19,15 +19,15 @@ _MAIL_CLIENTS = (110, 143, 465, 587, 993, 995)
 _PUSH_AND_CHAT = (1883, 8883, 5222, 5223, 5228)  # MQTT, XMPP, and Apple's and Google's notifications
 _CALLS_AND_TUNNELS = (500, 4500, 1194, 1723, 3544, 51820, 853, 5060, 5061, *range(3478, 3482), 19302)
 _MONITORING = (161, 162, 514)  # SNMP and syslog
-# What every host does by the clock, with the most bytes that one of its request packets has: DNS, DHCP,
-# NTP, NetBIOS, SSDP, mDNS, LLMNR, and the two time protocols that NTP replaced. A larger one carries data.
+# Every host uses these regularly: DNS, DHCP, NTP, NetBIOS, SSDP, mDNS, LLMNR, and the two time protocols that
+# NTP replaced. Each has the most bytes of one request packet. A larger packet carries other data.
 _HOUSEKEEPING = {
     TCP: {13: 80, 37: 80},
     UDP: {13: 80, 37: 80, 123: 140, DNS: 160, 137: 160, 5355: 160}
     | dict.fromkeys((67, 68, 138, 546, 547, 1900, 5353), 1500),
 }
 
-# A port's uses, as the low bits of an event's flags.
+# A port's uses are the low bits of an event's flags.
 LOGIN, REMOTE_LOGIN, ADMINISTRATION, WEB, MAIL, UNUSUAL, TRACEROUTE = (1 << bit for bit in range(7))
 PORT = np.dtype([("uses", np.uint16), ("housekeeping_bytes", np.uint16)])
 
@@ -51,4 +51,4 @@ def _table() -> np.ndarray:
 
 
 PORTS = _table()
-"""TCP's ports in the first row, and UDP's in the second."""
+"""A row of `PORT` for each port: TCP's at index 0, and UDP's at index 1."""

@@ -1,4 +1,4 @@
-"""Complete logs as the batches that a detector has not read yet."""
+"""Reading complete logs, merged by time, without the rows that the detector has read before."""
 
 import math
 from collections import defaultdict, deque
@@ -24,7 +24,9 @@ from fedids.models.model import Model
 from fedids.models.scoring import reading_options
 
 Group = list[tuple[Flows, Checkpoints | None]]
-"""Pieces of different streams that cover one stretch of event time, each with the marks that it adds."""
+"""Batches of different streams that cover one stretch of event time, each with the checkpoints that
+it adds.
+"""
 
 _GROUPS_AHEAD = 1
 _ONLY_TLS = (
@@ -40,10 +42,11 @@ def reading_options_for(model: Model | None, options: ReadOptions | None) -> Rea
 def unread(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
 ) -> Generator[Group]:
-    """The logs' unread rows, merged by time and read ahead on a thread. Close this before the store.
+    """Yield the logs' unread rows, merged by time and read ahead on a thread. Close this before the store.
 
-    A stream is one sensor's log of one kind, through its rotations. Save the marks in the order given, in the
-    transaction that records their rows. `tallies` gathers each file's records, read before or not.
+    A stream is one sensor's log of one kind, through its rotations. Save the checkpoints in the order given,
+    in the transaction that stores their rows' results. Each file's counts of records are added to `tallies`,
+    whether it was read before or not.
     """
     with closing(_groups(paths, options, store, tallies)) as groups, ThreadPoolExecutor(1) as reader:
         coming = deque(reader.submit(next, groups, None) for _ in range(_GROUPS_AHEAD))
@@ -99,7 +102,7 @@ def _groups(
 
 
 def _joined(records: Group, waiting: PendingConnections) -> Group:
-    """The connections. The records of streams that make one log are joined in order of time."""
+    """Join routers' records into connections. Streams that make up one log are joined in order of time."""
     logs, group = defaultdict[object, Group](list), Group()
     for place, (flows, checkpoints) in enumerate(records):
         logs[log_of(flows) if is_joined(flows.table.columns) else place].append((flows, checkpoints))
@@ -111,7 +114,7 @@ def _joined(records: Group, waiting: PendingConnections) -> Group:
 
 
 def _saving(group: Group, waiting: PendingConnections) -> Group:
-    """The group, whose last marks also store the records that wait after it."""
+    """Make the group's last checkpoints also store the records that are still waiting after it."""
     flows, checkpoints = group[-1]
     return [*group[:-1], (flows, replace(checkpoints, save_waiting=waiting.saver()) if checkpoints else None)]
 
@@ -121,7 +124,7 @@ def lookups_in(flows: Flows) -> int:
 
 
 def _streams(sources: list[Source], options: ReadOptions) -> list[list[Source]]:
-    """The files of each stream. If there are more streams than are read at once, the earliest come first."""
+    """Return the files of each stream. If there are more streams than are read at once, the earliest lead."""
     by_sensor = defaultdict(list)
     for source in sources:
         by_sensor[sensor_of(source.name)].append(source)

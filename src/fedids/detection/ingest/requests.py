@@ -1,15 +1,16 @@
-"""What a web request's own text and status say about it. No one request makes a finding."""
+"""Classifying a web request by its text and status. No single request makes a finding."""
 
 import polars as pl
 
 from fedids.flows.system_logs.actions import by_value
 
-# A request's traits. It asked for a page that is not there, or for one that only an intruder would want.
+# These are a request's traits. It asked for a page that is not there, asked for one that only an intruder
+# would want, or posted to a login page.
 MISSING, SENSITIVE, POSTS_A_LOGIN = 1, 2, 4
-# The server took it in, with a page or with an error of its own.
+# The server processed the request, and answered with a page or with an error of its own.
 PROCESSED = 8
-# Where injected SQL leaves the value that it was given as: at that value's first quote, or after its number.
-# In a query that an application takes whole, the first quote opens a text instead.
+# These patterns match where injected SQL breaks out of a value: at the value's first quote, or after its
+# number. In a query that an application takes whole, the first quote opens a text instead.
 _AFTER_TEXT = r"""(^|&[^=&'"]*=)([^']*'|[^"]*")[\s)]*"""
 _AFTER_NUMBER = r"""([?&][^=&]*=|/)([^\s'"=&]*[\d)]|null)?[\s)]*"""
 INJECTIONS = {
@@ -45,7 +46,10 @@ INJECTIONS = {
         r"%\{\(?#|class\.module\.classloader",
     ),
 }
-"""Each kind of injection has the next trait from `FIRST_INJECTION` on."""
+"""The patterns of each kind of injection.
+
+Each kind has the next bit of `traits`, from `FIRST_INJECTION` on.
+"""
 FIRST_INJECTION = 16
 INJECTED = FIRST_INJECTION * ((1 << len(INJECTIONS)) - 1)
 
@@ -60,7 +64,7 @@ _SENSITIVE = (
     r"|console|phpinfo|phpunit|server-(status|info)|config|backups?|dump|setup|install|debug|shell|cmd|web-inf"
     r"|id_rsa|credentials|secrets?|solr|jenkins|hnap1|boaform)\b"
 )
-# Browsers ask for these without anybody's wish.
+# Browsers ask for these files by themselves.
 _ASSET = r"(?i)\.(png|jpe?g|gif|webp|avif|svg|ico|css|js|map|woff2?|ttf|eot|mp[34])$|^/\.well-known/"
 # Crawlers follow old links, and package managers ask each mirror in turn. Any client can claim to be one, so
 # that excuses only pages that are not sensitive.

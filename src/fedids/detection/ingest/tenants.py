@@ -1,4 +1,4 @@
-"""Whose network each row of a log is from. The hosts of different tenants have different keys."""
+"""Deciding which tenant each row of a log belongs to. The hosts of different tenants get different keys."""
 
 import hashlib
 import logging
@@ -35,7 +35,7 @@ class Tenancy:
     def __init__(self, home: Home, declared: Roles | None = None, name: str | None = None) -> None:
         self.home, self.name = home, name
         self.salt = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) | 1 if name else 0
-        """It is a part of stored keys."""
+        """This is mixed into the keys of the tenant's hosts. Keys are stored, so it must never change."""
         self._roles = {_ROLES[role]: Networks.of(hosts) for role, hosts in declared or () if hosts}
 
     def adopt(self, table: pl.DataFrame, made: np.ndarray) -> None:
@@ -71,7 +71,7 @@ class Tenants(Mapping[str | None, Tenancy]):
         return len(self._networks)
 
     def divide(self, table: pl.DataFrame, source: str) -> Iterator[tuple[Tenancy, pl.DataFrame]]:
-        """Each tenant's rows of a log. A sensor's name in a row counts before the log's path."""
+        """Yield each tenant's rows of a log. A sensor's name in a row counts before the log's path."""
         if table.is_empty():
             return
         if not self._declared:
@@ -94,7 +94,7 @@ class Tenants(Mapping[str | None, Tenancy]):
             yield self[name or None], parts[name]
 
     def _of_sensor(self, sensor: str) -> str:
-        """The tenant that has this very name, or else the first with a pattern for it, or the empty text."""
+        """Return the tenant that lists this very sensor, or else the first with a pattern for it, or ""."""
         matching = (
             (pattern != sensor, number, name)
             for number, (name, tenant) in enumerate(self._declared.items())
@@ -104,7 +104,7 @@ class Tenants(Mapping[str | None, Tenancy]):
         return min(matching, default=(True, 0, ""))[2]
 
     def _of_path(self, source: str) -> str:
-        """The tenant of the log itself, or else of the nearest folder above it, or the empty text."""
+        """Return the tenant of the log itself, or else of the nearest folder above it, or ""."""
         path = Path(normpath(Path(source).absolute()))  # links stay unresolved, as Zeek's `current` is one
         matching = (
             name
@@ -117,7 +117,10 @@ class Tenants(Mapping[str | None, Tenancy]):
 
 @compiled
 def _separate(made: Any, salt: int) -> None:
-    """An outside source is set apart too, so that its findings are each about one tenant."""
+    """Mix a tenant's salt into its events' keys.
+
+    An outside source gets it too, so that each of its findings is about one tenant.
+    """
     for event in made:
         target = mix(event.target, salt) if event.flags & events.TO_HOME else event.target
         events.give_keys(event, mix(event.source, salt), target)

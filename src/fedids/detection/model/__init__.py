@@ -1,1 +1,1 @@
-"""A model at a site: scoring, calibration and explanation."""
+"""Using a model at a site: scoring, calibration, explanation, and measuring what it adds."""

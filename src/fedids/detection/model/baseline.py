@@ -1,4 +1,7 @@
-"""What is normal at a site, and how far from it a flow is (the anomaly score) or a day (drift)."""
+"""A *baseline* is what is normal at a site.
+
+It gives a flow its anomaly score, and a day's traffic its drift.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +16,8 @@ from fedids.features.inputs import Feature, Floats, as_floats, encode, numbers_i
 
 _QUANTILES = (0.05, 0.5, 0.95)
 _LISTED_VALUES = 30
-# Added to a feature's spread, in natural logarithms, so that a constant feature is not infinitely surprising.
+# This is added to a feature's spread, in natural logarithms, so that a constant one is not infinitely
+# surprising.
 _LEAST_SPREAD = 0.25
 # A high port number, a long pause, a rare name, or packets that the sensor missed are no anomaly.
 _NO_EVIDENCE = ("dst_port", "host.pair_gap", DOUBTFUL_PEER, "zeek.missed_bytes")
@@ -31,7 +35,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Baseline:
-    """`ranges` for numbers; for categories, the `shares` of the commonest values."""
+    """The `ranges` of the numeric features, and the `shares` of the other features' commonest values."""
 
     ranges: Mapping[str, Range]
     shares: Mapping[str, Mapping[str, float]]
@@ -54,7 +58,7 @@ class Baseline:
         return cls({name: Range(**r) for name, r in notes["ranges"].items()}, notes["shares"], notes["rows"])
 
     def typical(self, features: Sequence[Feature]) -> Floats:
-        """The encoded inputs of a flow that is ordinary in every feature."""
+        """Return the encoded inputs of a flow that is ordinary in every feature."""
         if (key := tuple(features)) not in self._typical:
             self._typical[key] = self._encode_typical(features)
         return self._typical[key]
@@ -86,10 +90,10 @@ class Baseline:
         return scores
 
     def surprise(self, feature: Feature, table: pl.DataFrame) -> Floats:
-        """A feature's part of each flow's anomaly score.
+        """Return a feature's part of each flow's anomaly score.
 
         A number counts by how far it lies above its range, and a category by its rarity. A missing value
-        counts for nothing, and so does a low one: too few flows or bytes is no attack.
+        counts for nothing, and so does a low one, since too few flows or bytes is no attack.
         """
         if feature.values and feature.name in self.shares:
             shares = np.array([self.shares[feature.name].get(value, 0) for value in feature.values] + [1])
@@ -108,7 +112,7 @@ class Baseline:
         return np.zeros(table.height, np.float32)
 
     def drifts(self, features: Sequence[Feature], sample: pl.DataFrame) -> dict[str, float]:
-        """For each feature, the largest change in the share of flows below a percentile or with a value."""
+        """Return each feature's largest change in the share of flows below a percentile or with a value."""
         drifts = {}
         for feature, values in _present(features, sample):
             if usual := self.ranges.get(feature.name):
@@ -121,7 +125,7 @@ class Baseline:
 
 
 def values_of(feature: Feature, table: pl.DataFrame) -> pl.Series:
-    """A feature's values as people know them: a service by its name and not its port."""
+    """Return a feature's values as people know them, such as a service by its name and not its port."""
     if feature.is_number:
         return as_floats(table[feature.column])
     if not feature.values:

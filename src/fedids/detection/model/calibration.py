@@ -1,8 +1,11 @@
 """Fitting a model's thresholds to a budget of incidents a day, from a site's unlabelled logs.
 
-The logs need not be clean. The budget trims weak findings and never strong ones, so an attack in them cannot
-hide the next; each family has its own threshold, so constant scanning cannot silence the rest; and normal
-ranges come from unflagged flows, sampled evenly over sources and time. Behaviours need no calibration.
+The logs need not be clean, for three reasons:
+- The budget trims weak findings and never strong ones, so an attack in the logs cannot hide the next.
+- Each family has its own threshold, so constant scanning cannot silence the rest.
+- Normal ranges come from unflagged flows, which are sampled evenly over sources and time.
+
+Behaviours need no calibration.
 """
 
 import math
@@ -52,7 +55,7 @@ _COLUMNS = (*BUILT_IN_COLUMNS, "start", "end", "answered")
 
 
 class _LogReading:
-    """One reading of the logs: their flows, the time that they cover, and the strongest flagged cells."""
+    """One pass over the logs. It yields their flows, measures their time, and keeps the strongest buckets."""
 
     def __init__(
         self,
@@ -72,7 +75,7 @@ class _LogReading:
         self.flows = 0
 
     def __iter__(self) -> Iterator[Batch]:
-        """The flows as the engine would give them to its detectors."""
+        """Yield the flows as the engine would give them to its detectors."""
         summaries = Summaries(knowledge=self._settings.lists.knowledge() if self._settings else None)
         knowledge = summaries.knowledge if self._scorer.model.reads_peers else None
         for group in self._groups():
@@ -102,7 +105,7 @@ class _LogReading:
             )
 
     def _groups(self) -> Iterator[list[Flows]]:
-        """Only a model that reads the peers' names is worth merging the logs by time."""
+        """Yield groups of batches. The logs are merged by time only if the model reads the peers' names."""
         if not self._scorer.model.reads_peers:
             yield from ([flows] for flows in read_ahead(stream_flows(self._paths, self._options)))
             return
@@ -111,7 +114,7 @@ class _LogReading:
 
     @property
     def days(self) -> float:
-        """The time that the sensor was running: a pause of over an hour, or a stray date, adds nothing."""
+        """The time that the sensor was running. A pause of over an hour, or a stray date, adds nothing."""
         steps = np.diff(sorted(self._periods))
         return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
 
@@ -123,7 +126,7 @@ class _LogReading:
         )
 
     def buckets(self) -> dict[str, pl.DataFrame]:
-        """By family, in order of arrival."""
+        """Return each family's buckets, in order of arrival."""
         groups = self._buckets.group_by("family") if self._buckets.height else ()
         return {str(family): buckets for (family,), buckets in groups}
 
@@ -140,9 +143,9 @@ def _timed(flows: Flows) -> Flows:
 
 
 def _buckets_of(batch: Batch, calibration: Calibration | None) -> pl.DataFrame:
-    """The model's findings in cells: the flows of one source and kind that share their ten-minute periods.
+    """Group the model's findings into buckets: the flows of one source and kind in the same periods.
 
-    Each has the arguments of `Grouper.place`, and its highest `rank`.
+    A bucket's row has the arguments of `Grouper.place`, and its highest `rank`.
     """
     findings = findings_in(replace(batch, calibration=calibration), DETECTORS.built_in)
     if not findings:
@@ -175,7 +178,10 @@ def calibrate(
     home: Sequence[str] = (),
     settings: Settings | Path | str | None = None,
 ) -> Model:
-    """The model with thresholds for that many incidents a day on these logs, or more if they are strong."""
+    """Return the model with thresholds that give that many incidents a day on these logs.
+
+    Strong findings are never trimmed, so there may be more.
+    """
     if not 0 < incidents_per_day < math.inf:
         raise FedidsError(f"incidents a day must be a number above zero, not {incidents_per_day:g}")
     if "-" in map(str, [paths] if isinstance(paths, str | Path) else paths):
@@ -204,7 +210,7 @@ def calibrate(
 
 
 def _learn_normal(reading: _LogReading) -> tuple[Baseline, float]:
-    """The normal ranges, and the lowest threshold for anomalies."""
+    """Return the normal ranges, and the lowest threshold for anomalies."""
     everything, unflagged = Sampler(PERIODS_A_DAY), Sampler(_SAMPLED_DAYS * PERIODS_A_DAY)
     features: dict[Feature, None] = {}
     for batch in reading:
@@ -223,7 +229,7 @@ def _learn_normal(reading: _LogReading) -> tuple[Baseline, float]:
 
 
 def _count(buckets: pl.DataFrame, threshold: float, most: float = math.inf) -> int:
-    """The incidents that a threshold gives, counted no further than one over `most`."""
+    """Count the incidents that a threshold gives, and stop at one more than `most`."""
     grouper = Grouper()
     for bucket in buckets.filter(pl.col("rank") > threshold).drop("rank").iter_rows():
         grouper.place(*bucket)
@@ -233,7 +239,7 @@ def _count(buckets: pl.DataFrame, threshold: float, most: float = math.inf) -> i
 
 
 def _share_out(buckets: dict[str, pl.DataFrame], allowed: int) -> Counter[str]:
-    """Each family's first incident, strongest first, then each one's second, until the budget is spent."""
+    """Grant each family its first incident, strongest first, then its second, until the budget is spent."""
     turns = sorted(
         (turn, -strongest, family)
         for family, strongest in ((family, own["rank"].to_numpy().max()) for family, own in buckets.items())
@@ -243,14 +249,15 @@ def _share_out(buckets: dict[str, pl.DataFrame], allowed: int) -> Counter[str]:
 
 
 def _threshold(buckets: pl.DataFrame, granted: int, least: float) -> float:
-    """A threshold that gives at most `granted` incidents, where the next lower one would give more.
+    """Return a threshold that gives at most `granted` incidents, where the next lower one would give more.
 
     It stops short of strong evidence, however many incidents that leaves.
     """
-    # Tried first because a higher one can give more, by cutting one long attack into pieces.
+    # The lowest is tried first, because a higher one can give more incidents by cutting one long attack into
+    # pieces.
     if _count(buckets, least, granted) <= granted:
         return least
-    # The margin keeps rounding, which differs between processors, from letting a refused cell in.
+    # The margin keeps rounding, which differs between processors, from admitting a refused bucket.
     choices = (np.unique(buckets["rank"]) * 1.001).tolist()
     fitting = choices[bisect_left(choices, True, key=lambda c: _count(buckets, c, granted) <= granted)]
     return min(float(fitting), highest_threshold(buckets["family"][0]))
@@ -259,7 +266,7 @@ def _threshold(buckets: pl.DataFrame, granted: int, least: float) -> float:
 def incidents_per_day(
     model: Model, paths: Paths, options: ReadOptions | None = None, home: Sequence[str] = ()
 ) -> float:
-    """How many incidents a day the model would raise on these logs, before suppressions."""
+    """Return how many incidents a day the model would raise on these logs, before suppressions."""
     calibration, grouper, reading = Calibration.of(model), Grouper(), _LogReading(model, paths, options, home)
     for batch in reading:
         for bucket in _buckets_of(batch, calibration).drop("rank", strict=False).iter_rows():

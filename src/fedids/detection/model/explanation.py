@@ -1,4 +1,4 @@
-"""The few features that drove a flow's verdict, observed against normal."""
+"""Finding the few features that drove a flow's score, and putting their values beside the normal ones."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -47,7 +47,7 @@ _KIND_OF_PORT = next(f for f in features_of(pl.DataFrame({"dst_port": [0]})) if 
 
 
 def contributions(view: View, normal: Baseline, table: pl.DataFrame) -> Floats:
-    """[rows, features]: what each feature adds to the classifier's log-odds of an attack.
+    """Return what each feature adds to the classifier's log-odds of an attack, as [rows, features].
 
     It is the mean of two effects: of making that feature ordinary in this flow, and of giving it this flow's
     value in an ordinary flow. The first alone would miss evidence that several features repeat.
@@ -84,7 +84,7 @@ def _log_odds(view: View, flows: pl.DataFrame, typical: Floats, own: NDArray[np.
 def drivers(
     features: Sequence[Feature], normal: Baseline, table: pl.DataFrame, weights: Floats
 ) -> list[tuple[Driver, ...]]:
-    """For each row, the features of the greatest `weights` [rows, features], put into words."""
+    """Describe for each row the features with the greatest `weights`, which are [rows, features]."""
     ranked = np.argsort(-weights, axis=1, kind="stable")[:, : 4 * _DRIVERS]
     ordered = np.take_along_axis(weights, ranked, axis=1)
     strong = (ordered > np.maximum(ordered[:, :1], 0) * _LEAST_SHARE).sum(axis=1)
@@ -130,7 +130,7 @@ def _driver(feature: Feature, value: float | str | None, normal: Baseline) -> Dr
 
 
 def describe(feature: str) -> str:
-    """A feature in words. A sensor's own field that has none here is named as that sensor's."""
+    """Put a feature's name into words. A field that has none here is named as its sensor's."""
     sensor, _, field = feature.rpartition(".")
     words = DESCRIPTIONS.get(feature) or _FIELDS.get(field)
     return words or f'the {sensor} field "{field.replace("_", " ")}"'

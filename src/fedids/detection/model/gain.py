@@ -16,13 +16,15 @@ _MINUTE = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class Gain:
+    """What a shared model adds at one site."""
+
     only: Sequence[tuple[str, str]]
     """The hosts that only the model names, each with the title of its evidence."""
     sooner: Sequence[tuple[str, str, int]]
-    """Those that the behaviours name too, but at least this many minutes later."""
+    """The hosts that the behaviours name too, each with its title and the least minutes that they lag by."""
     hosts_alone: int
     false_added: int | None = None
-    """Of the hosts named only with the model, how many are known to be clean. None where nobody knows."""
+    """How many of the hosts in `only` are known to be clean, or None if nobody knows."""
     false_saved: int | None = None
     trained_on_these: bool = True
 
@@ -52,7 +54,7 @@ class Gain:
 
 
 def named_hosts(incidents: Iterable[Incident]) -> dict[tuple[str, str | None], Host]:
-    """The hosts at medium severity or above, the most severe first, by address and tenant."""
+    """Return the hosts at medium severity or above, the most severe first, by address and tenant."""
     return {(host.address, host.tenant): host for host in ranked_hosts(incidents) if host.severity != "low"}
 
 
@@ -61,7 +63,7 @@ def gain_of(
     clean: Collection[str] | None = None,
     before: Sequence[Incident] | None = None,
 ) -> Gain:
-    """The gain in the incidents of a run with a shared model.
+    """Measure the gain in the incidents of a run with a shared model.
 
     `clean` lists the hosts that labels or verdicts clear. `before` is a run with the site's earlier model.
     """
@@ -85,6 +87,6 @@ def _title_of(host: Host) -> str:
 
 
 def _minutes_sooner(host: Host) -> int:
-    """How long before the site's own detectors the model first named the host."""
+    """Return how many minutes before the site's own detectors the model first named the host."""
     gains = sorted((one.gain for one in host.incidents if one.gain), key=lambda gain: gain.named)
     return (gains[0].own - gains[0].named) // _MINUTE if gains and gains[0].own else 0

@@ -21,7 +21,10 @@ from fedids.models.model import Model
 
 @dataclass(frozen=True)
 class Replay:
-    """`state` is the detector's folder. Its suppressions, vouches, home networks and settings apply."""
+    """Past logs to run models over.
+
+    The suppressions, vouches, home networks and settings of `state` apply.
+    """
 
     paths: Paths
     options: ReadOptions | None = None
@@ -30,7 +33,10 @@ class Replay:
     state: Path | None = None
 
     def incidents(self, model: Model) -> list[Incident]:
-        """The model is taken to be the federation's, so the incidents record what it gained."""
+        """Return the incidents that the model gives.
+
+        It counts as the federation's, so they record its gains.
+        """
         model = model.with_notes(ledger={})
         with tempfile.TemporaryDirectory(prefix="fedids-") as folder, Store(folder, create=True) as store:
             settings = self._copy_state(store)

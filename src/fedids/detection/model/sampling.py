@@ -23,8 +23,9 @@ class Sampler:
     def add(self, table: pl.DataFrame) -> None:
         from fedids.features.keys import row_keys  # Numba would slow every command's start
 
-        # The lot is a stable hash, so that the sample depends on neither batching nor the version of Polars.
-        # Flows without a time or a source are dealt to made-up ones, which gives a plain random sample.
+        # Each flow draws a lot, and the lowest lots are kept. It is a stable hash, so that the sample depends
+        # on neither batching nor the version of Polars. Flows without a time or a source get made-up ones,
+        # which gives a plain random sample.
         identity = [name for name in ("start", "src_ip", "src_port", "dst_ip") if name in table.columns]
         table = table.with_columns(lot=row_keys(table[[*identity, "row"]]))
         lot = pl.col("lot")
@@ -39,7 +40,7 @@ class Sampler:
 
 
 def detached(rows: pl.DataFrame) -> pl.DataFrame:
-    """With their own copy of their text. Polars would keep a whole batch's text alive for one row of it."""
+    """Give rows their own copy of their text. Polars would keep a whole batch's text alive for one row."""
     return rows.with_columns(pl.col(pl.String) + "")
 
 

@@ -1,4 +1,4 @@
-"""A model at a site: its scores, its calibration, and the baseline that explains its findings."""
+"""Scoring a site's flows with a model, and keeping the baseline that explains its findings."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +18,7 @@ _STAND_IN_ROWS = 4096
 
 class SiteScorer:
     def __init__(self, model: Model, before: Self | None = None) -> None:
-        """Refuses a model that cannot score what the one `before` it was given."""
+        """Load a model. Refuse it if it cannot score the last flow that the scorer `before` it was given."""
         self._last: Flows | None = before._last if before else None
         if self._last:
             Scorer(model).score_in_context(self._last)
@@ -29,12 +29,12 @@ class SiteScorer:
 
     @property
     def baseline(self) -> Callable[[], Baseline] | None:
-        """What explanations compare with. It is worked out only if one is asked for."""
+        """A function that returns the baseline for explanations, and works it out only if it is called."""
         calibration = self.calibration
         return (lambda: calibration.normal) if calibration else self._stand_in
 
     def score(self, flows: Flows) -> Scored:
-        """For flows with their host context."""
+        """Score flows that already have their host context."""
         scored = self._scorer.score_in_context(flows)
         self._last = replace(flows, table=flows.table.head(1))
         # Without a calibration, explanations compare with the first unflagged flows of this run.
@@ -44,7 +44,7 @@ class SiteScorer:
             self._unflagged_rows += unflagged.height
             self._stand_in = None
 
-        # It is asked for later, when the sampler may have gone on.
+        # The baseline is computed later, so it is bound to the sample as that is now.
         if self._stand_in is None:
             self._stand_in = cache(partial(Baseline.of, scored.view.features, self._unflagged.table))
         return scored

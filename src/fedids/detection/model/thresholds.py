@@ -14,7 +14,8 @@ FORMAT_VERSION = 1
 # The classifier ranks a flow by minus the logarithm of its probability of being benign, which still tells
 # apart flows that all score 1.
 EVEN_ODDS, LIKELY = math.log(2), math.log(4)
-# Strong evidence: the classifier is 95% sure, or one number lies ten spreads above its normal range.
+# Evidence is strong if the classifier is 95% confident, or one number lies ten spreads above its normal
+# range.
 CONFIDENT, GROSS_ANOMALY = math.log(20), 100.0
 
 
@@ -32,7 +33,7 @@ class Calibration:
     thresholds: Mapping[str, float]
     normal: Baseline
     incidents: Mapping[str, int]
-    """What the thresholds give on the calibration logs, by family."""
+    """The number of incidents that the thresholds give on the calibration logs, by family."""
 
     @classmethod
     def of(cls, model: Model) -> Self | None:

@@ -1,4 +1,4 @@
-"""Taking up a new model under a running detector."""
+"""Loading a replaced model file into a running detector."""
 
 import logging
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Who a peer is: its name, its domain, and what is known of it from outside the site."""
+"""What is known of a peer from outside the site's traffic: maintained lists, databases and other sites."""

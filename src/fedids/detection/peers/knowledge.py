@@ -1,6 +1,6 @@
-"""What maintained lists, and a site's own, say of a name: its registered domain, and how well it is known.
+"""Looking a name up in the maintained lists and the site's own: its registered domain, and its reputation.
 
-The lists are held as sorted numbers, and are read when the first name is met.
+The lists are held as sorted hashes, and are read when the first name is met.
 """
 
 import secrets
@@ -25,7 +25,9 @@ from fedids.detection.peers.name_patterns import plain_name
 from fedids.features.keys import GOLDEN, joined_bytes, mix
 
 FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", "u4")])
-"""The keys of a name and of its registered domain, the bytes before that domain, and the name's signs."""
+"""What is known of a name: its key, its registered domain's key, the bytes before that domain, and
+its signs.
+"""
 
 # An entry of the table is a hash in its high bits, and in its low ones what the lists say of that text.
 _SUFFIX, _WILDCARD, _EXCEPTION, _PRIVATE = (1 << bit for bit in range(4))
@@ -47,7 +49,7 @@ _NEVER_PUBLIC = ("arpa", "local", "localdomain", "lan", "home", "internal", "cor
 
 
 class Knowledge:
-    """A site may add domains and networks that are `well_known` to it, and `shared` platforms' domains."""
+    """The built-in lists, plus the site's own `well_known` domains and networks and `shared` platforms."""
 
     def __init__(self, well_known: Sequence[str] = (), shared: Sequence[str] = ()) -> None:
         entries = pl.Series(list(well_known), dtype=pl.String)
@@ -56,7 +58,7 @@ class Knowledge:
         self._own = {_TRUSTED: entries.filter(ranges["low"].is_null()), _SUFFIX | _PLATFORM: shared}
 
     def facts(self, names: pl.Series) -> np.ndarray:
-        """A row of `FACTS` for each of these names, which are in lower case and not null."""
+        """Return a row of `FACTS` for each of these names, which must be in lower case and not null."""
         facts = np.zeros(len(names), FACTS)
         _look_up(*joined_bytes(names), self._table, _ranked(), _SEED, facts)
         # An address that a proxy was asked for is its own domain.
@@ -66,12 +68,12 @@ class Knowledge:
         return facts
 
     def domains(self, names: Sequence[str]) -> list[str]:
-        """Each name's registered domain. A name that has none stands for itself."""
+        """Return each name's registered domain. A name that has none stands for itself."""
         prefixes = self.facts(pl.Series(names, dtype=pl.String))["prefix"].tolist() if names else []
         return [name.encode()[prefix:].decode() for name, prefix in zip(names, prefixes, strict=True)]
 
     def vendor_of(self, address: str) -> str | None:
-        """Whose service range the address is in, if nobody else can rent it."""
+        """Name the vendor whose service range the address is in, if nobody else can rent it."""
         if (
             self._own_networks.ranges.height
             and self._own_networks.contain(numbers_of(pl.Series([address])))[0]
@@ -88,7 +90,7 @@ class Knowledge:
 
     @cached_property
     def _called_by_address(self) -> Networks:
-        """The addresses that clients call without a name: those ranges, and public resolvers."""
+        """The addresses that clients use without a name: vendors', the site's listed ones, and resolvers'."""
         listed = pl.DataFrame(
             vendors.service_ranges(), dict.fromkeys(("low", "high"), pl.UInt128), orient="row"
         )
@@ -108,7 +110,7 @@ def _entries(texts: Iterable[str], meaning: int) -> np.ndarray:
 
 
 def _merged(parts: list[np.ndarray]) -> np.ndarray:
-    """One sorted entry for each text, with all its meanings."""
+    """Merge the entries into one sorted entry for each text, which has all its meanings."""
     entries = np.sort(np.concatenate(parts))
     firsts = np.flatnonzero(np.append(True, (entries[1:] ^ entries[:-1]) > _MEANING))
     return np.asarray(np.bitwise_or.reduceat(entries, firsts))
@@ -135,7 +137,7 @@ def _listed() -> np.ndarray:
 
 
 def _suffix_rules() -> Iterator[np.ndarray]:
-    """The public suffix list. Its second part holds the platforms that give names to their customers."""
+    """Yield the entries of the Public Suffix List."""
     for rules, platform in zip(public_suffix_rules(), (0, _PLATFORM), strict=True):
         rules += [plain_name(rule) for rule in rules if not rule.isascii()]
         yield _entries((rule for rule in rules if rule[0] not in "*!"), _SUFFIX | platform)
@@ -145,7 +147,10 @@ def _suffix_rules() -> Iterator[np.ndarray]:
 
 @cache
 def _ranked() -> np.ndarray:
-    """The first million domains, in 8 MB. Their file is read in parts, since it would take 100 MB whole."""
+    """Return the hashes of the million most popular domains, which take 8 MB.
+
+    Their file is read in parts, since it would take 100 MB whole.
+    """
     parts = []
     with list_file(_RANKED).open("rb") as file:
         while block := file.read(1 << 20) + file.readline():
@@ -164,7 +169,9 @@ def _hashed(state: Any, byte: Any) -> Any:
 
 @compiled
 def _hash(content: Any, lengths: Any, seed: Any, hashes: Any) -> None:
-    """Names are hashed from their end, so that one pass gives the hash of every domain above a name."""
+    """Hash each name from its end, so that a lookup gets the hash of every domain above a name in
+    one pass.
+    """
     begin = 0
     for row in range(len(lengths)):
         state = seed
@@ -176,6 +183,7 @@ def _hash(content: Any, lengths: Any, seed: Any, hashes: Any) -> None:
 
 @inlined
 def _meaning(table: Any, state: Any) -> int:
+    """Find a hash in a sorted table, and return the bits that say which lists have it."""
     wanted, low, high = state & ~_MEANING, 0, len(table)
     while low < high:
         middle = (low + high) >> 1
@@ -190,10 +198,12 @@ def _meaning(table: Any, state: Any) -> int:
 
 @compiled
 def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, facts: Any) -> None:
+    """Fill in the `facts` of each name, going through its labels from the right."""
     begin = 0
     for row in range(len(lengths)):
         fact, state, domain_state, key = facts[row], seed, seed, np.uint64(0)
-        # `above` is what the lists say of the domain above this one, and `under` of all up to here.
+        # `above` is what the lists say of the parent domain, and `under` is what they say of all labels so
+        # far.
         labels = above = under = known = platform = domain_labels = 0
         after_suffix = False
         for at in range(begin + lengths[row] - 1, begin - 1, -1):

@@ -27,14 +27,14 @@ _NAMES = pl.col("name")
 
 @dataclass(frozen=True)
 class NamePattern:
-    """A `name` in its plain spelling. If `subdomains` is true, the names under it match too."""
+    """A normalised `name`. If `subdomains` is true, the names under it match too."""
 
     name: str
     subdomains: bool = False
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """Read a pattern in any spelling. The result is None if the text is no pattern."""
+        """Read a pattern in any letter case or script. Return None if the text is no pattern."""
         name, wildcards = re.subn(_WILDCARD, "", plain_name(text.strip()))
         valid = len(name) <= _LONGEST_NAME and re.fullmatch(_NAME, name) and (wildcards or "." in name)
         return cls(name, bool(wildcards)) if valid and not re.match(_MISTYPED_ADDRESS, name) else None
@@ -47,7 +47,7 @@ class NamePattern:
         return name == self.name or (self.subdomains and name.endswith(f".{self.name}"))
 
     def test(self, names: pl.Expr) -> pl.Expr:
-        """Apply `matches` to a column of names in their plain spelling."""
+        """Apply `matches` to a column of normalised names."""
         exact = names == self.name
         return exact | names.str.ends_with(f".{self.name}") if self.subdomains else exact
 
@@ -76,7 +76,7 @@ class NameTable:
         return not self.patterns.is_empty()
 
     def find(self, names: pl.Series) -> pl.Series:
-        """For each name, give the row of the most specific pattern that matches it, or null."""
+        """Return for each name the row of the most specific pattern that matches it, or null."""
         found = pl.repeat(None, len(names), dtype=pl.UInt32, eager=True)
         if not self:
             return found
@@ -96,7 +96,7 @@ class NameTable:
 
 
 def plain_name(text: str) -> str:
-    """Spell a name as DNS carries it: in lower case and in Punycode, with no dot at the end."""
+    """Normalise a name to the form that DNS carries: lower case and Punycode, with no dot at the end."""
     if text.isascii():
         return text.lower().removesuffix(".")
     # Python's own IDNA codec follows the rules of 2003, which turn some names into other owners' names.
@@ -126,7 +126,7 @@ def domains_in(texts: pl.Series) -> pl.DataFrame:
 
 
 def is_shared(domain: str) -> bool:
-    """Whether a domain is a public suffix, or a platform that gives names to anybody, or lies above one."""
+    """Tell whether a domain is a public suffix or a platform that gives names to anybody, or is above one."""
     parent, shared = domain.partition(".")[2], _shared_domains()
     return not parent or domain in shared or f"*.{parent}" in shared
 
@@ -150,7 +150,7 @@ def _parent(name: pl.Expr) -> pl.Expr:
 
 
 def _domains_of(name: str) -> Iterator[str]:
-    """Give a name, and then each domain above it."""
+    """Yield a name, and then each domain above it."""
     while name:
         yield name
         name = name.partition(".")[2]

@@ -34,7 +34,7 @@ class NetworkOwners:
         self._databases = [_Database(Path(path)) for path in databases]
 
     def of(self, address: str) -> str | None:
-        """Give a phrase such as "AS64500 Example Hosting, NL", or None if nothing is known."""
+        """Return a phrase such as "AS64500 Example Hosting, NL", or None if nothing is known."""
         if (parsed := parse_address(address)) is None:
             return None
         address = str(parsed)  # a database need not know the IPv6 form of an IPv4 address
@@ -62,7 +62,7 @@ def shares_its_address(evidence: Evidence) -> bool:
 
 
 class _Database:
-    """One file, which is mapped into memory and is opened again whenever it changes.
+    """A database file, which is mapped into memory and is opened again whenever it changes.
 
     Reading the old mapping of a file that was overwritten could crash the process.
     """

@@ -1,7 +1,4 @@
-"""Which addresses are a well-known vendor's own, according to MISP's warning lists.
-
-The lists come with the `pymispwarninglists` package. Each is read when it is first needed.
-"""
+"""Which addresses are a vendor's own and which a cloud rents out, according to MISP's warning lists."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -66,7 +63,7 @@ def _provider_of_list(name: str) -> str:
 
 
 def _bounds(name: str) -> Iterator[tuple[int, int]]:
-    """Give the first address of each network in a list, and the address after its last."""
+    """Yield the first address of each network in a list, and the address after its last."""
     for network in warning_list(name):
         address, _, prefix = network.partition("/")
         size = 1 << ((128 if ":" in address else 32) - int(prefix)) if prefix else 1

@@ -1,4 +1,7 @@
-"""The services, names and TLS clients that other sites hold to be ordinary. An exchange writes the file."""
+"""A *vouch* is other sites' word that a service, name or TLS client is ordinary.
+
+The exchange of intelligence writes them to a file in the state folder, and the detector reads that.
+"""
 
 import logging
 from datetime import datetime
@@ -17,9 +20,10 @@ _log = logging.getLogger("fedids")
 
 
 class Vouch(Record):
-    """The sites where the service is `established`, and those whose analysts `cleared` a beacon to it.
+    """One vouch, which is for an `address` and a `port`, for a `name`, or for the fingerprint of a `client`.
 
-    A vouch has an `address` and a `port`, a `name`, or the fingerprint of a `client`.
+    `established` lists the sites where it has long been in use. `cleared` lists those whose analysts marked a
+    beacon to it false.
     """
 
     address: str | None = None

@@ -79,14 +79,14 @@ class Lists(Record):
         )
 
     def found_in(self, folder: Path) -> Self:
-        """The same lists, with their files' paths made absolute."""
+        """Return the same lists, with their files' paths made absolute from this folder."""
         fields = ("well_known_files", "shared_platform_files", "databases")
         paths = {name: tuple(folder / path.expanduser() for path in getattr(self, name)) for name in fields}
         return self.model_copy(update=paths)
 
 
 class Settings(Record):
-    """`roles` are those of the hosts that are in no tenant."""
+    """The content of a settings file. `roles` holds for the hosts that are in no tenant."""
 
     format_version: int = 1
     thresholds: Thresholds = Thresholds()
@@ -133,7 +133,10 @@ def settings_from(given: Settings | Path | str) -> Settings:
 
 
 def settings_in_force(store: Store, given: Settings | None) -> Settings:
-    """The given settings, or else those that the state remembers. A tenant cannot vanish by a slip."""
+    """Return the given settings, or else those that the state remembers.
+
+    Settings that lack one of the state's tenants are refused, since that is most often a mistake.
+    """
     stored = store.note("settings") or {}
     if given is None:
         if stored:

@@ -44,7 +44,7 @@ _Bytes = Annotated[float | None, Field(ge=0, strict=True)]
 
 
 class Rule(Record):
-    """An event must pass every filter that is given. Within one filter, any of its values will do."""
+    """A site's rule. An event must pass every filter that is given, and any value within a filter will do."""
 
     name: Annotated[str, AfterValidator(_title)]
     event: Literal["connection", "lookup", "handshake", "request"] = "connection"
@@ -82,7 +82,7 @@ class Rule(Record):
 
     @model_validator(mode="after")
     def _can_match(self) -> Self:
-        """A rule that could never give a finding is a mistake."""
+        """Refuse a rule that could never give a finding."""
         problem = None
         unusable = [name for name in _OF_CONNECTIONS if getattr(self, name) not in (None, ())]
         unusable += ["state"] if self.state and self.event != "lookup" else []

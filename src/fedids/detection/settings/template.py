@@ -1,4 +1,4 @@
-"""The default settings as a file that a site can edit."""
+"""Writing the default settings as a commented file that a site can edit."""
 
 import json
 from collections.abc import Iterator

@@ -45,7 +45,7 @@ def _as_list(given: object) -> object:
 
 
 ONE_OR_MORE = BeforeValidator(_as_list)
-"""Lets a list of one value be written without brackets."""
+"""This validator lets a list of one value be written without brackets."""
 
 Addresses = Annotated[tuple[Annotated[str, AfterValidator(checked_network)], ...], ONE_OR_MORE]
 Names = Annotated[tuple[Annotated[str, AfterValidator(checked_name)], ...], ONE_OR_MORE]

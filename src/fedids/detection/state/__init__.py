@@ -1,1 +1,4 @@
-"""The summaries that the engine keeps, and the tables that hold them."""
+"""The summaries that the engine keeps of the traffic.
+
+Each module has a table's row and the code that updates it.
+"""

@@ -1,7 +1,7 @@
-"""The outside addresses that any host of the site has looked up.
+"""The outside addresses that any host of the site has looked up in DNS.
 
-One machine may look a name up from its IPv6 address and connect from its IPv4 one, and a sensor may see a
-resolver's lookups but not all of its clients'. So an absent lookup counts only if nobody here made it.
+One machine may look a name up from its IPv6 address and connect from its IPv4 one. A sensor may see a
+resolver's lookups, but not all of its clients'. So a missing lookup is evidence only if no host here made it.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ ANSWER = record(("signs", "u4"))
 
 @compiled
 def observe(first: int, answers: Table, batch: Any) -> int:
-    """Tell each flow and claim whether a lookup gave its address, and whether one of a known name did."""
+    """Note each DNS answer, and flag the flows and claims whose address some host has looked up."""
     for row in range(first, len(batch)):
         if is_full(answers):
             return row

@@ -1,4 +1,6 @@
-"""What other hosts show about a client: whether it only relays, and whether its software is rare."""
+"""What the site's other traffic shows of a client: whether it only relays, and whether its software
+is rare.
+"""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits
@@ -19,7 +21,7 @@ _LEAST_PROXIED = 6
 
 @inlined
 def note_relaying(windows: Windows, event: Record) -> None:
-    """A proxy repeats its clients' calls, and a resolver their lookups. Neither is to blame for those."""
+    """Flag what a proxy or a resolver does on behalf of a client, so that it is not blamed for that."""
     if event.kind == events.CLAIM and event.signs & signs.PROXIED and events.is_internal(event):
         asked = mix(key_of(event, topics.RELAYED_PEERS, event.target), event.name)
         renewed(windows.members, asked, event, DAY)
@@ -40,6 +42,7 @@ def note_relaying(windows: Windows, event: Record) -> None:
 
 @inlined
 def note_fingerprint(windows: Windows, event: Record) -> None:
+    """Count the hosts that use a TLS fingerprint, and flag a doubtful flow if only its source does."""
     key, everybody = key_of(event, topics.FINGERPRINTS, event.client), key_of(event, topics.TLS_CLIENTS, 0)
     if event.kind == events.CLAIM:
         add_distinct(windows, key, event.source, event, limits.USERS_WINDOW).figures[0] += 1

@@ -1,7 +1,8 @@
-"""A host's calls to one outside service, in two tiers.
+"""A conversation is a host's outbound connections to one peer and service.
 
-Most conversations end after a flow or two, so the first tier is small. One that goes on also gets a ring of
-its latest calls. Flows that begin within a second of each other are one call.
+Flows that begin within a second of each other count as one *call*, and a beacon's rhythm is that of its
+calls. Most conversations end after a flow or two, so each gets only a small row. One that goes on also gets a
+*ring*, which holds the times and sizes of its latest calls.
 """
 
 import math
@@ -28,28 +29,28 @@ CONVERSATION = record(
     ("calls", "i4"),
     ("sent", "f4"),
     ("received", "f4"),
-    ("signs", "u4"),  # those of its flows that hold for all of them
+    ("signs", "u4"),  # the signs that hold for all its flows once one has shown them
     ("steps", "i4"),  # the parts of a chain that it has shown
     ("name", "u1"),  # a hash of its latest call's name
     ("renamed", "u1"),  # a bit for each of its latest calls whose name was not that of the one before
     ("times", "f4", EARLY_CALLS),  # of its latest calls, in seconds before `last`, the latest first
     ("sizes", "u2", EARLY_CALLS),  # what the largest flow of each sent, as a `size_code`
     ("rushed", "u1"),  # how many flows in a row have come as fast as a flood's
-    ("recognised", "?"),  # the model has been sure of one of its flows
+    ("recognised", "?"),  # the model was confident that one of its flows is a botnet's
     ("timer", "?"),  # its calls have kept to a timer
     ("rotating", "?"),  # its calls are among those that are tried for a rotation
 )
 RING = record(
     ("base", "f8"),
     ("finding", "i8"),  # the key of its finding, if that began under another key of the ring
-    ("calls", "i4"),  # ever added
+    ("calls", "i4"),  # the number of calls that were ever added
     ("flows", "i4"),
     ("due", "i4"),  # the number of calls at which the rhythm is next measured
-    ("fitted", "i4"),  # and at which it last fitted
-    ("calls_before", "i4"),  # those before the rhythm began
+    ("fitted", "i4"),  # the number of calls at which a rhythm last fitted
+    ("calls_before", "i4"),  # the calls before the rhythm began
     ("flows_before", "i4"),
-    ("covered", "i4"),  # its flows at its last mark
-    ("claimed", "i4"),  # those since then that another finding has counted
+    ("covered", "i4"),  # the number of flows at its last mark
+    ("claimed", "i4"),  # the flows since then that another finding has counted
     ("lasting", "f4"),  # about how long a call takes
     ("since", "f8"),
     ("until", "f8"),
@@ -71,13 +72,13 @@ BOTNET = marks.FAMILIES.index("botnet")
 
 @inlined
 def size_code(size: float) -> int:
-    """Zero stands for none. The largest code is that of 4 GB."""
+    """Encode a size in bytes as its logarithm, in 15 bits. Zero stands for none, and the top is 4 GB."""
     return min(int(math.log2(np.float32(size)) * STEPS + 0.5), 0x7FFF) if size >= 1 else 0
 
 
 @inlined
 def subject_of(event: Record) -> int:
-    """The event's source, peer and service as one number."""
+    """Hash the event's source, peer and service into one number."""
     if event.peer == event.target:
         return int(event.conversation)
     return mix(mix(event.source, event.peer), events.service_port(event) * 2 + (event.kind == events.LOOKUP))
@@ -90,7 +91,7 @@ def conversation_key(event: Record) -> int:
 
 @subroutine
 def take_over(conversations: Table, rings: Table, event: Record) -> None:
-    """A peer's name may become known only after its first calls. Those then count under the name."""
+    """Move a conversation from its address to its name, which may become known only after its first calls."""
     by_address, by_name = key_of(event, topics.ONLY, event.conversation), conversation_key(event)
     if find(conversations, by_address, event.end).expires != 0:
         move(conversations, by_address, by_name, event)
@@ -101,7 +102,7 @@ def take_over(conversations: Table, rings: Table, event: Record) -> None:
 
 @inlined
 def observe(conversations: Table, event: Record) -> Record:
-    """The event's conversation with the event in it. The event is flagged if it begins a new call."""
+    """Add the event to its conversation, and return that. Flag the event if it begins a new call."""
     conversation = entry(conversations, conversation_key(event), event, event.end)
     gap = event.start - conversation.last
     begins = conversation.flows == 0 or abs(gap) >= 1
@@ -152,7 +153,7 @@ def _share_signs(conversation: Record, event: Record) -> None:
 
 @inlined
 def ring_of(rings: Table, conversation: Record, event: Record) -> Record:
-    """The conversation's ring with the event in it. Call this from its sixth call on."""
+    """Add the event to its conversation's ring, and return the ring. Use this from the sixth call on."""
     ring = renewed(rings, conversation_key(event), event, limits.CALLS_LAST)
     if ring.calls == 0:
         add_calls(ring, conversation, EARLY_CALLS, 0)
@@ -177,7 +178,7 @@ def add_call(ring: Record, time: float, size: int, peer: int) -> None:
 
 @inlined
 def add_calls(ring: Record, conversation: Record, count: int, peer: int) -> None:
-    """Add this many of the conversation's latest calls, with their share of its flows."""
+    """Add the conversation's latest `count` calls to a ring, with their share of its flows."""
     if ring.calls == 0:
         ring.base = conversation.first if count == conversation.calls else conversation.last
     for place in range(count - 1, -1, -1):
@@ -187,7 +188,7 @@ def add_calls(ring: Record, conversation: Record, count: int, peer: int) -> None
 
 @inlined
 def count_once(conversation: Record, mark: Record) -> None:
-    """Several behaviours may cover a conversation's earlier flows, which its incident counts only once."""
+    """Set how many of a mark's flows are new to its incident. Several behaviours may cover the same ones."""
     if mark.flows > 1:
         mark.fresh = min(mark.flows, conversation.flows - conversation.counted)
     conversation.counted = min(conversation.counted + mark.fresh, conversation.flows)

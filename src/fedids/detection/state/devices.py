@@ -26,7 +26,7 @@ LINK = np.dtype(
     [
         ("mac", "i8"),  # or zero
         ("tenant", "i8"),
-        ("address", "i8"),  # the source's key outside any tenant, and its high half
+        ("address", "i8"),  # the source's key outside any tenant; `top` is the address's high half
         ("top", "i8"),
         ("subnet", "i8"),
         ("name", "i4"),  # a lease's place among the batch's host names
@@ -34,16 +34,17 @@ LINK = np.dtype(
     ],
     align=True,
 )
-"""What the log says of an event's source, beside the event."""
-# The traits of a link. A local address is never routed, and a proven one has done what is never routed.
+"""What the log says of the link that an event's source is on. Each event has one such row."""
+# These are the bits of `traits`. A LOCAL address is link-local, and a PROVEN one has sent traffic that no
+# router forwards. A TEMPORARY one is a random IPv6 address.
 IPV6, LOCAL, PROVEN, TEMPORARY = 1, 2, 4, 8
 
 ADDRESS = record(
     ("host", "i8"),  # the key of its events
-    ("earlier", "i8"),  # and of those that began before `since`
+    ("earlier", "i8"),  # the key of its events that began before `since`
     ("since", "f8"),
     ("mac", "i8"),  # the key of the MAC of its device, or zero
-    ("former", "i8"),  # and of the one that had it before
+    ("former", "i8"),  # the key of the MAC that had it before
     ("address", "i8"),
     ("top", "i8"),
     ("last", "f8"),
@@ -57,13 +58,14 @@ ADDRESS = record(
 )
 MAC = record(
     ("host", "i8"),
-    # These are by IP version: the key of the address that it uses, and of one that may be succeeding that.
+    # These six fields are by IP version. `current` is the key of the address that the MAC uses, and `next` is
+    # that of an address that may be succeeding it.
     ("current", "i8", 2),
     ("since", "f8", 2),
     ("last", "f8", 2),
     ("next", "i8", 2),
     ("next_since", "f8", 2),
-    ("peers", "i8", (2, _PEERS)),  # the current address's latest, by their hash
+    ("peers", "i8", (2, _PEERS)),  # hashes of the current address's latest peers
     ("first", "f8"),
     ("number", "i8"),
     ("leased", "?"),
@@ -80,7 +82,7 @@ DEVICE = record(
     ("top", "i8"),
     ("used", "f8"),  # when that address was last used
     ("name", "u1", NAME_BYTES),
-    ("is_news", "?"),  # it has changed since incidents were last told
+    ("is_news", "?"),  # it has changed since its incidents were last updated
 )
 _LASTS = 30 * DAY
 # Flows may still begin at an address for a minute after it was left. It is silent after five without any.
@@ -136,7 +138,7 @@ def _mac_key(link: Record) -> int:
 
 @inlined
 def _is_misdated(tables: Tables, event: Record, link: Record) -> bool:
-    """A row with a wrong date must not make what is known look old."""
+    """Tell whether the event has a stray date that would make its address or MAC look expired."""
     if not event.flags & events.STRAY:
         return False
     address, mac = find(tables.addresses, event.source, _ALWAYS), find(tables.macs, _mac_key(link), _ALWAYS)
@@ -169,7 +171,7 @@ def _address(tables: Tables, event: Record, link: Record) -> Record:
 
 @subroutine
 def _as_source(tables: Tables, event: Record) -> int:
-    """Note that the address is in use, and give the key of the host that uses it."""
+    """Note that the event's source address is in use, and return the key of the host that uses it."""
     if find(tables.addresses, event.source, event.start).expires == 0:
         return int(event.source)
     address = _row(tables.addresses, event.source, event)
@@ -190,6 +192,9 @@ def _as_source(tables: Tables, event: Record) -> int:
 
 @inlined
 def _reach_at(device: Record, address: Record, event: Record) -> None:
+    """Make this the address at which incidents place the device, unless it is link-local and there is
+    another.
+    """
     if device.at == 0 or not address.traits & LOCAL:
         device.is_news |= device.at != address.key
         device.at = address.key
@@ -200,13 +205,14 @@ def _reach_at(device: Record, address: Record, event: Record) -> None:
 
 @inlined
 def _give(address: Record, host: int, event: Record) -> None:
+    """Give the address's events this host's key, from the event's time on."""
     if host != address.host:
         address.earlier, address.host, address.since = address.host, host, event.start
 
 
 @subroutine
 def _part(tables: Tables, address: Record, event: Record) -> None:
-    """From this event on, the address is a host of its own and not its device's."""
+    """Separate the address from its device. From this event on it is a host of its own."""
     device = _row(tables.devices, address.host, event)
     if device.at == address.key:
         device.at, device.is_news = 0, True
@@ -221,7 +227,7 @@ def _part(tables: Tables, address: Record, event: Record) -> None:
 
 @subroutine
 def _join(tables: Tables, mac: Record, address: Record, event: Record, link: Record) -> Record:
-    """From this event on, the address is the MAC's device's. Gives that device."""
+    """Make the address a part of the MAC's device from this event on, and return that device."""
     if mac.host == 0:
         mac.host, address.founder, address.spent = address.host, True, True
     _give(address, mac.host, event)
@@ -248,6 +254,7 @@ def _move(tables: Tables, mac: Record, version: int, address: Record, event: Rec
 
 @subroutine
 def _lease(tables: Tables, event: Record, link: Record, names: Any) -> None:
+    """Apply a DHCP lease, which gives the event's source address to a MAC."""
     mac, address = _row(tables.macs, _mac_key(link), event), _address(tables, event, link)
     version = address.traits & IPV6
     if (address.leased and event.start < address.since) or (mac.leased and event.start < mac.since[version]):
@@ -275,6 +282,7 @@ def _lease(tables: Tables, event: Record, link: Record, names: Any) -> None:
 
 @subroutine
 def _share(tables: Tables, mac: Record, event: Record) -> None:
+    """Note that the MAC stands for several hosts, as a router's does."""
     if mac.shared:
         return
     mac.shared = True
@@ -290,7 +298,7 @@ def _share(tables: Tables, mac: Record, event: Record) -> None:
 
 @subroutine
 def _frame(tables: Tables, event: Record, link: Record) -> int:
-    """Learn from the MAC address of a flow. Gives a key for this flow alone, or zero."""
+    """Learn from a flow's source MAC address. Return a host's key to use for this flow alone, or zero."""
     mac = _row(tables.macs, _mac_key(link), event)
     if mac.shared:
         return 0
@@ -319,7 +327,7 @@ def _frame(tables: Tables, event: Record, link: Record) -> int:
 
 @inlined
 def _is_from(tables: Tables, mac: Record, address: Record, event: Record) -> bool:
-    """Whether the address may be this MAC's. It is not if another device has it, or the MAC only forwards."""
+    """Tell whether the address may be this MAC's. It is not if another device has it, or the MAC forwards."""
     is_changed = address.sensor == event.sensor and address.seen_from != mac.key
     is_taken = address.mac != 0 and address.mac != mac.key
     was_silent = event.start > address.last + _SILENT
@@ -338,7 +346,7 @@ def _is_from(tables: Tables, mac: Record, address: Record, event: Record) -> boo
 
 @subroutine
 def _replace_holder(tables: Tables, mac: Record, address: Record, event: Record) -> None:
-    """The address's first lease was taken for a renewal, but its frames came from another MAC until then."""
+    """Correct a lease that was taken for a renewal, though the address's frames came from another MAC."""
     before, key = find(tables.macs, address.seen_from, event.start), address.earlier
     if before.expires == 0 or before.shared:
         return
@@ -352,7 +360,10 @@ def _replace_holder(tables: Tables, mac: Record, address: Record, event: Record)
 
 @inlined
 def _is_on_link(tables: Tables, mac: Record, event: Record, link: Record) -> bool:
-    """A subnet behind a router shows that one MAC, or the two of a redundant pair."""
+    """Tell whether the sensor is on the source's own link, as three MACs in one subnet show.
+
+    A subnet behind a router shows only that router's MAC, or the two of a redundant pair.
+    """
     macs = _row(tables.subnets, mix(link.subnet, event.sensor), event).macs
     for place in range(_MACS_OF_A_LINK):
         if macs[place] == 0 or macs[place] == mac.key or find(tables.macs, macs[place], event.start).shared:
@@ -364,10 +375,11 @@ def _is_on_link(tables: Tables, mac: Record, event: Record, link: Record) -> boo
 
 @inlined
 def _follow(tables: Tables, mac: Record, address: Record, is_own: bool, event: Record, link: Record) -> int:
-    """Follow an IPv4 address, or an IPv6 one that is not known to be the MAC's own. It has one at a time.
+    """Follow a MAC from one IPv4 address to the next, or between IPv6 ones not known to be its own.
 
-    Until the old address has fallen silent, only the calls that go on from the new one count for the device.
-    Otherwise it would pass for another user of its own peers. This gives the key for such a call, or zero.
+    Until the old address has fallen silent, the new one is not the device's. But its flows to the device's
+    recent peers must count for the device, which would otherwise pass for a second user of them. The result
+    is the device's key for such a flow, and otherwise zero.
     """
     version, peer = address.traits & IPV6, mix(event.target, events.service_port(event))
     if mac.current[version] == 0:

@@ -1,8 +1,8 @@
-"""The addresses of the machines that system logs know only by name.
+"""Finding the addresses of the machines that system logs know only by name.
 
 A name gets its address from a DHCP lease, from a computer's logon to its own account, or from the connections
 that carried its server's logins and requests. A name that a client merely claims has the address that last
-claimed it, for a few minutes and for other such claims alone.
+claimed it. That holds for a few minutes, and only for other such claims.
 """
 
 from collections.abc import Sequence
@@ -22,16 +22,17 @@ from fedids.detection.state.tables import topics
 from fedids.detection.state.tables.hash_table import Table, find, is_full, key_of, mix, record, renewed
 from fedids.features.keys import address_keys, address_of_key, text_keys
 
-# A row is a name's, or else that of a client whose action waits for its connection.
+# A row belongs to a machine's name, or else to a client whose action waits for its connection.
 MACHINE = record(
     ("host", "i8"),  # the key of its events, or the name of the server that the client used
-    ("address", "i8"),  # its key outside any tenant, and its high half
+    ("address", "i8"),  # its key outside any tenant; `top` is the address's high half
     ("top", "i8"),
     ("time", "f8"),  # of the client's latest action
     ("votes", "i4"),
     ("at_home", "?"),
 )
-# What `observe` is told of an event, and what it finds. An address is a key and its high half.
+# `observe` reads an event's names and addresses from such a row, and fills in the addresses that it finds. An
+# address is its key and its high half.
 RESOLUTION = np.dtype(
     [
         ("row", "i8"),
@@ -39,14 +40,15 @@ RESOLUTION = np.dtype(
         ("server", "i8"),
         ("source", "i8", 2),
         ("target", "i8", 2),
-        ("is_proof", "?"),  # the source has the client's name
-        ("is_claim", "?"),  # the client chose that name
+        ("is_proof", "?"),  # the event proves that the source has the client's name
+        ("is_claim", "?"),  # the client chose that name itself
         ("lacks_source", "?"),
         ("lacks_target", "?"),
     ],
     align=True,
 )
-# Without the client's port, a connection to another server may match by chance. So it takes several.
+# Without the client's port, a connection to another server may match by chance. So a server's address needs
+# several matches, which are called votes.
 _VOTES, _MOST_VOTES = 3, 10
 _CLAIM_LASTS, _NO_PORT = 10 * MINUTE, -1
 
@@ -99,7 +101,7 @@ def write_addresses(piece: Piece, resolutions: np.ndarray) -> None:
 
 @compiled
 def observe(first: int, table: Table, batch: Any, resolutions: Any) -> int:
-    """Learn names' addresses, and give each action's ends the keys of those that are known."""
+    """Learn the addresses of names, and give each end of an action the key of its address, if known."""
     for place in range(first, len(resolutions)):
         if is_full(table):
             return place
@@ -163,7 +165,7 @@ def _find_target(table: Table, event: Record, resolution: Record) -> None:
 
 @inlined
 def _match(table: Table, event: Record, resolution: Record) -> None:
-    """If this connection or record carried an action, its target is that action's server."""
+    """If this connection or record carried an action, vote for its target as that action's server."""
     waiting, votes = find(table, _waiting_key(event, event.src_port), event.start), _VOTES
     has_voted = event.kind == events.CONNECTION and event.flags & events.JOINED != 0  # through its records
     if waiting.host == 0 and event.dst_port in ports.WEB_SERVERS and not has_voted:

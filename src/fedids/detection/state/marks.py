@@ -1,4 +1,7 @@
-"""How a behaviour says that an event is a part of a finding."""
+"""A *mark* is a behaviour's statement that one event is a part of a finding.
+
+The compiled loops write marks into an array. `services` then weighs them, and `segments` adds them up.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,23 +12,23 @@ from fedids.detection.incidents.families import KINDS
 from fedids.detection.ingest.events import Record
 from fedids.detection.state.tables.windows import BUCKETS, FIGURES, Windows, bucket_of, sum_of
 
-# A finding's traits.
+# These are the bits of a finding's `traits`.
 ONE_PEER = 1  # all its flows have one target
-OF_A_SERVICE = 2  # who else uses its service, and since when, says something about it
-FADES_WITH_AGE = 4  # only since when does
+OF_A_SERVICE = 2  # its strength depends on who else uses its service, and since when
+FADES_WITH_AGE = 4  # its strength depends only on how long its service has been used
 LESS_AT_A_GATEWAY = 8
-PER_FLOW = 16  # each flow was judged alone
+PER_FLOW = 16  # each flow was scored alone
 NO_PEER = 32  # its target, such as a resolver, is not to blame
 MAIN_SOURCE = 64  # this mark's source sends much of a flood
 BACKGROUND = 128  # the Internet does this to every server, so its source needs no incident of its own
 
-# Whose incident it belongs in. See `fedids.detection.detector.Finding.grouping`.
+# A grouping says whose incident a finding belongs in. See `fedids.detection.detector.Finding.grouping`.
 GROUPINGS = ("usual", "own", "target", "many")
 USUAL, OWN, TARGET, MANY = range(4)
 
 FAMILIES = tuple(KINDS)
 
-# What the site's other traffic says of a finding.
+# A finding's context is what the site's other traffic says of it.
 CONTEXT = np.dtype(
     [
         ("users", "f4"),  # the other hosts that use its service without the behaviour
@@ -36,31 +39,31 @@ CONTEXT = np.dtype(
 )
 MARK = np.dtype(
     [
-        ("key", "i8"),  # the finding's
+        ("key", "i8"),  # the key of the finding
         ("detector", "i8"),
         ("first", "f8"),  # the start of the earliest of `flows`
         ("since", "f8"),  # when the finding began
         ("event", "i4"),
-        ("flows", "i4"),  # the event, and at a finding's beginning the flows that led up to it
+        ("flows", "i4"),  # 1, and in a finding's first mark also the flows that led up to it
         ("fresh", "i4"),  # those of them that no other finding of the family has counted
-        ("parts", "i4"),  # those of its score, if that has named ones
-        ("strength", "f4"),  # by the behaviour alone
-        ("weighed", "f4"),  # in its context
+        ("parts", "i4"),  # the bits of its score's parts; see `fedids.detection.state.parts`
+        ("strength", "f4"),  # its strength by the behaviour alone
+        ("weighed", "f4"),  # its strength in its context
         ("packets", "f4"),  # those of the event, if the finding ranks its sources by them
         ("figures", "f4", FIGURES),
         ("context", CONTEXT),
         ("family", "u1"),
         ("traits", "u1"),
         ("grouping", "u1"),
-        ("rationed", "?"),  # it is a suspicion, of which `fedids.detection.detectors.suspicions` allows a few
-        ("of_model", "?"),  # it is a model's opinion, which must change no other finding's fate
+        ("rationed", "?"),  # it counts only within the allowance of `detectors.suspicions`
+        ("of_model", "?"),  # it is a model's opinion, which must not affect any other finding
     ],
     align=True,
 )
 
 
 class Kind(NamedTuple):
-    """A behaviour, as compiled code knows it."""
+    """What compiled code needs to know of a behaviour."""
 
     topic: int
     family: int
@@ -73,12 +76,13 @@ def kind(topic: int, family: str, traits: int = 0) -> Kind:
 
 @inlined
 def is_claimed(event: Record, family: int) -> bool:
+    """Tell whether a finding of this family has counted the event already."""
     return bool(event.claimed >> family & 1)
 
 
 @inlined
 def mark(windows: Windows, kind: Kind, key: int, event: Record, strength: float, figures: Any) -> Record:
-    """A new mark for this event alone."""
+    """Add a mark that covers this event alone, and return it."""
     windows.marked[0] += 1
     windows.marks[windows.marked[0]] = windows.marks[0]
     made = windows.marks[windows.marked[0]]
@@ -101,9 +105,9 @@ def latest_mark(windows: Windows) -> Record:
 def mark_if_found(
     windows: Windows, kind: Kind, summary: Record, event: Record, strength: float, seconds: float
 ) -> bool:
-    """Mark the event if its summary has a finding, or had one within the window. Zero strength is none.
+    """Mark the event if `strength` is above zero, or if its summary had a finding within `seconds`.
 
-    The first mark also covers the earlier flows in the window.
+    Return whether it was marked. A finding's first mark also covers the earlier flows in the window.
     """
     going_on = summary.until >= event.end and summary.strength > 0
     if strength == 0 and not going_on:

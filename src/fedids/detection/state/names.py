@@ -1,7 +1,8 @@
-"""The names that each host uses for its peers, and the naming of its flows by them.
+"""The names that each host uses for its peers, and how a flow gets its name from them.
 
-A flow takes the name in its own handshake or request, and otherwise the host's latest name for the address.
-Sensors log those before the flow, which they log when it ends.
+A flow takes the name in its own TLS handshake or HTTP request, which is called its *claim*. Otherwise it
+takes the host's latest name for the address. Sensors log names before the flow, since they log a flow when it
+ends.
 """
 
 from typing import Any
@@ -28,7 +29,7 @@ from fedids.detection.state.tables.hash_table import (
     renewed,
 )
 
-# One row serves a host's connection, an address, a name or a domain.
+# A row belongs to one host, and to one of its connections, addresses, names or domains.
 NAME = record(
     ("name", "i8"),
     ("domain", "i8"),
@@ -37,9 +38,10 @@ NAME = record(
     ("client", "u4"),
     ("notes", "u1"),
 )
-# An address's notes: the host's lookup gave it, and it has counted in the host's figures.
+# An address's `notes` say that the host's lookup gave it, and that it was counted among the host's peers.
 _RESOLVED, _COUNTED = 1, 2
-# Each host that uses names. Its recent new peers, and those of them that it had looked up, both fade.
+# Each host that uses names has such a row. `peers` counts its recent new peers, and `resolved` those that it
+# had looked up. Both counts fade.
 DNS_CLIENT = record(("first", "f8"), ("latest", "f8"), ("peers", "f4"), ("resolved", "f4"))
 _FADING = 1 - 1 / 64
 # A beacon that was running before the log began makes its first logged call within this time.
@@ -54,6 +56,7 @@ _BAD_CERTIFICATE = signs.SELF_SIGNED | signs.WRONG_CERTIFICATE
 
 @inlined
 def are_used(dns_clients: Table) -> bool:
+    """Tell whether any host has used a name yet."""
     return bool(dns_clients.counts[USED] > 1)
 
 
@@ -61,7 +64,10 @@ def are_used(dns_clients: Table) -> bool:
 def observe(
     names: Table, dns_clients: Table, use_table: Table, vendors: Any, thresholds: Record, event: Record
 ) -> None:
-    """Learn from an event that has a name, or give a flow its name. `vendors` are their ranges' bounds."""
+    """Learn from an event that has a name, or give a flow its name.
+
+    `vendors` holds the bounds of the vendors' service ranges.
+    """
     if events.is_inbound(event) or event.kind == events.USE:
         return
     key = key_of(event, topics.ONLY, event.source)
@@ -101,7 +107,7 @@ def _connection_key(event: Record) -> int:
 
 @inlined
 def address_key(source: int, target: int) -> int:
-    """An address's row serves all timelines, so that an incident can ask for it."""
+    """Return the key of a host's row for an address. It has no timeline, so an incident can ask for it."""
     return mix(mix(source, target), topics.ADDRESSES)
 
 
@@ -118,7 +124,10 @@ def _is_known(bits: int) -> bool:
 
 @inlined
 def _peer_of(event: Record) -> int:
-    """Malware may make up a name for each call, so all names of an unknown domain are one peer."""
+    """Return the key of a named event's peer.
+
+    Malware may make up a name for each connection, so all names of an unknown domain are one peer.
+    """
     return int(event.domain if event.signs & signs.UNKNOWN else event.name)
 
 
@@ -142,7 +151,7 @@ def _learn_answer(names: Table, dns_client: Record, event: Record) -> None:
 
 @inlined
 def _learn_claim(names: Table, event: Record) -> bool:
-    """Keep a handshake or request for its flow. Gives whether it is the first of its connection."""
+    """Keep a handshake or request for its flow. Return whether it is the first of its connection."""
     claim = renewed(names, _connection_key(event), event, limits.NAME_LASTS)
     is_first = claim.time == 0 or (claim.name != event.name and abs(event.start - claim.time) > _SLACK)
     if is_first:
@@ -165,6 +174,7 @@ def _learn_claim(names: Table, event: Record) -> bool:
 
 @inlined
 def _take_claim(names: Table, event: Record) -> None:
+    """Give a flow the name and the signs of its own handshake or request, if one was seen."""
     key = _connection_key(event)
     claim = find(names, key, event.start)
     if claim.expires != 0 and claim.time <= event.end + _SLACK:
@@ -176,7 +186,7 @@ def _take_claim(names: Table, event: Record) -> None:
 
 @inlined
 def _name(names: Table, dns_client: Record, vendors: Any, thresholds: Record, event: Record) -> None:
-    """Settle the peer of a flow, which holds its own claim if it has one."""
+    """Settle a flow's peer. The event already holds its own claim, if it has one."""
     if events.is_outbound(event):
         _check_claim(names, dns_client, thresholds, event)
         event.signs |= signs.VENDOR * events.target_in(vendors, event)
@@ -243,7 +253,7 @@ def _check_claim(names: Table, dns_client: Record, thresholds: Record, event: Re
 
 @inlined
 def _dispute(names: Table, address: Record, event: Record, absent: bool, visible: bool) -> None:
-    """Take a known name's standing from a flow, if its host's lookups or the certificate speak against it."""
+    """Stop trusting a flow's known name, if the host's lookups or the certificate speak against it."""
     confirmed, certificate = event.signs & signs.KNOWN_HERE != 0, event.signs & _BAD_CERTIFICATE
     if confirmed and not certificate:
         return
@@ -259,7 +269,7 @@ def _dispute(names: Table, address: Record, event: Record, absent: bool, visible
     if not (certificate or resolved or (absent and (asked or visible))):
         return
     # Programs that keep an address for ever, or have their own resolver, do so over TLS with a good
-    # certificate. The lookups then take the name's standing, but are no evidence against the host.
+    # certificate. The name then earns no trust, but the missing lookup is no evidence against the host.
     by_lookups = visible and (resolved or absent) and (certificate != 0 or event.signs & signs.PLAIN != 0)
     false = not confirmed and (by_lookups or certificate & signs.SELF_SIGNED != 0)
     event.signs = event.signs & ~signs.OF_THE_NAME | signs.DISPUTED | signs.FALSE_NAME * false
@@ -273,7 +283,7 @@ def _domain(names: Table, domain: int, event: Record) -> Record:
 
 @inlined
 def _use_domain(names: Table, event: Record) -> None:
-    """Who uses a well-known domain does not matter."""
+    """Note that the host uses the event's domain. Well-known domains are left out."""
     if event.signs & signs.WELL_KNOWN:
         return
     domain = _domain(names, event.domain, event)

@@ -1,4 +1,7 @@
-"""The named parts of a score. Compiled code holds a set of them as bits, in the order of `Weights`."""
+"""The named parts that add up to a score.
+
+Compiled code holds a set of them as bits, in the order of `Weights`.
+"""
 
 from fedids.core.compiled import inlined
 from fedids.detection.ingest.events import Record
@@ -23,6 +26,7 @@ ADDRESS_CHECK, SEVERAL_PEERS, CARRIES_DATA = _bits("address_check several_peers 
 
 @inlined
 def score(thresholds: Record, parts: int) -> float:
+    """Add up the weights of a set of parts."""
     total, place = 0.0, 0
     while parts >> place and place < _COUNT:
         total += thresholds.weights[place] * (parts >> place & 1)
@@ -31,6 +35,6 @@ def score(thresholds: Record, parts: int) -> float:
 
 
 def named(parts: int, weights: Weights) -> dict[str, float]:
-    """Each of these parts with its weight, the heaviest first."""
+    """Return the name and the weight of each of these parts, the heaviest first."""
     found = ((name, getattr(weights, name)) for place, name in enumerate(_NAMES) if parts >> place & 1)
     return dict(sorted((part for part in found if part[1]), key=lambda part: -part[1]))

@@ -28,21 +28,24 @@ PREVALENCE = record(
     ("users", "i8", COMMON_AMONG),  # the first hosts to use the name
     ("hour", "i4"),  # the latest in which it was used
     ("hours", "u4"),  # a bit for that hour and for each before it
-    ("suspect", "?"),  # it has been part of a medium finding
-    ("common", "?"),  # it had all those users, and had lasted a week, before it became suspect
+    ("suspect", "?"),  # it has been a part of a finding of medium strength or above
+    ("common", "?"),  # it had `COMMON_AMONG` users, and had lasted a week, before it became suspect
     ("ordinary", "?"),  # the client has been used to reach a known name
 )
 _LOOKED_UP = signs.LOOKED_UP | signs.DISPUTED | signs.WELL_KNOWN | signs.NOT_PUBLIC
 
 
 def is_established(rows: np.ndarray) -> np.ndarray:
-    """A browser's fingerprint stays ordinary even if malware has used it too."""
+    """Tell which rows have been in use for a week without a finding.
+
+    A browser's fingerprint stays established even if malware has used it too.
+    """
     lasting = rows["last"] - rows["first"] >= limits.ESTABLISHED_AFTER
     return np.asarray(lasting & (rows["ordinary"] | ~rows["suspect"]))
 
 
 def is_common_service(services: np.ndarray, calls: np.ndarray) -> np.ndarray:
-    """For each of some calls to one network, whether its port there is in common use."""
+    """Tell, for each of some connections to one network, whether its port there is in common use."""
     rows = services[services["network"] == calls["network"][0]]
     lasting = (rows["first"] != 0) & (rows["first"] <= calls["start"].min() - limits.ESTABLISHED_AFTER)
     common = lasting & ~rows["suspect"] & (rows["values"].sum(axis=1) >= COMMON_AMONG)
@@ -54,7 +57,7 @@ def stored(store: Store, table: str) -> np.ndarray:
 
 
 def stored_texts(store: Store, rows: np.ndarray) -> list[str]:
-    """The names or fingerprints of these rows, in their order, as far as the detector remembers them."""
+    """Return the names or fingerprints of these rows, in order. Forgotten ones are left out."""
     if not len(rows):
         return []
     known = stored_rows(store, texts.TEXTS, texts.TEXT)
@@ -80,7 +83,10 @@ def observe_clients(first: int, clients: Table, batch: Any) -> int:
 
 @compiled
 def observe_scored(first: int, names: Table, clients: Table, batch: Any, suspect: Any) -> int:
-    """Count the names that hosts have looked up and called. `suspect` tells the events of medium findings."""
+    """Count the names that hosts have looked up and connected to.
+
+    `suspect` says for each event whether it has a finding of medium strength or above.
+    """
     for row in range(first, len(batch)):
         if is_full(names) or is_full(clients):
             return row

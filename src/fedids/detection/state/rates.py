@@ -1,9 +1,9 @@
-"""Packets and bytes for each second, kept only for targets that get many.
+"""Packets and bytes for each second, which are kept only for the targets that get many.
 
 Routers export a flow's record up to minutes after its packets, and in no fixed order. So a record is spread
 over the seconds that it covers, and rows are found by their own time.
 
-Traffic is compared as a load, where 1 is one second of the weakest flood.
+Traffic is compared by its *load*. A load of 1 is one second of the weakest flood.
 """
 
 import math
@@ -26,11 +26,12 @@ RATES = record(
     ("source_bits", "u8", _SOURCE_BITS // 64),
     ("sources", "i4"),  # how many of those bits are set
 )
-# A fixed number of counters, which many keys share, tell the busy keys from the others.
+# Many keys share a fixed number of counters, which tell the busy keys from the others.
 COUNTER = record(("period", "i8"), ("tag", "i8"), ("load", "f4"))
 _COUNTERS, _PERIOD, _PERIODS_LATE = 1 << 14, 4.0, 1000
 _BUSY, _MAIN_SOURCE, _MOST_A_SAMPLE = 0.5, 0.2, 0.02
-# Other rows are kept for `limits.ALLOWANCE` after they expire. These are too many for that.
+# Other rows are kept for `limits.ALLOWANCE` after they expire. There are too many of these for that, so their
+# expiry is set earlier by as much.
 _LASTS = 10 * limits.MINUTE
 
 
@@ -46,7 +47,7 @@ def load_in(thresholds: Record, event: Record) -> float:
 
 @inlined
 def short_lived(table: Table, key: int, event: Record) -> Record:
-    """The key's row, for changing. It is forgotten within minutes."""
+    """Return the key's row for changing. It is forgotten within minutes."""
     row = entry(table, key, event, event.end - limits.ALLOWANCE)
     expires = event.end + _LASTS - limits.ALLOWANCE
     row.expires = max(row.expires, expires) if row.expires != 0 else expires
@@ -60,7 +61,7 @@ def find_short_lived(table: Table, key: int, event: Record) -> Record:
 
 @inlined
 def _counter(counters: Table, number: int, event: Record) -> Record:
-    """The counter with this number. Its load halves with each period."""
+    """Return the counter with this number. Its load halves with each period."""
     counter, period = entry(counters, number, event, -np.inf), period_of(event.end, _PERIOD)
     counter.expires = np.inf
     passed = period - counter.period
@@ -71,7 +72,7 @@ def _counter(counters: Table, number: int, event: Record) -> Record:
 
 @inlined
 def is_busy(counters: Table, key: int, event: Record, load: float) -> bool:
-    """Count this load for the key, and say whether the key may have had much of late."""
+    """Count this load for the key, and tell whether the key may have had much traffic of late."""
     counter = _counter(counters, key & (_COUNTERS - 1), event)
     counter.load += load
     return bool(counter.load >= _BUSY)
@@ -79,9 +80,9 @@ def is_busy(counters: Table, key: int, event: Record, load: float) -> bool:
 
 @inlined
 def is_main_source(counters: Table, event: Record, load: float) -> bool:
-    """Count this load for the event's source, and say whether it has surely sent that network much.
+    """Count this load for the event's source, and tell whether it has surely sent that network much.
 
-    Each counter follows the source with the majority of its load, so forged sources cancel one another.
+    Each counter follows the source that has the majority of its load, so forged sources cancel one another.
     """
     key = mix(event.source, event.target_prefix >> 8)
     counter = _counter(counters, _COUNTERS + (key & (_COUNTERS - 1)), event)
@@ -94,16 +95,17 @@ def is_main_source(counters: Table, event: Record, load: float) -> bool:
 
 @inlined
 def row_of(rates: Table, key: int, second: int, event: Record) -> Record:
-    """The row that holds this second of the key's traffic, for reading."""
+    """Return the row that holds this second of the key's traffic. It must not be changed."""
     return find_short_lived(rates, mix(key, second // SECONDS), event)
 
 
 @inlined
 def add(rates: Table, key: int, part: int, event: Record, explained: float) -> int:
-    """Add the event's packets, or only what it has `explained` if that is negative.
+    """Spread the event's packets over the key's seconds, and return the busiest of those seconds.
 
-    `part` is the key of the host or narrower prefix that the packets went to, or zero. The result is the
-    busiest of the event's seconds.
+    `explained` is how much of the key's traffic the event accounts for. If it is negative, its size is added
+    and the packets are not. `part` is the key of the host or narrower prefix that the packets went to, or
+    zero.
     """
     last, seconds = period_of(event.end, 1.0), event.end - event.start
     first = last if seconds < 1 else max(period_of(event.start, 1.0), last - SECONDS)
@@ -137,5 +139,5 @@ def _note_source(row: Record, event: Record) -> None:
 
 @inlined
 def sources_in(row: Record) -> float:
-    """About how many distinct sources the row has had. The estimate ends at about 1,400."""
+    """Estimate how many distinct sources the row has had. The estimate goes no higher than about 1,400."""
     return -_SOURCE_BITS * math.log(max(_SOURCE_BITS - row.sources, 1) / _SOURCE_BITS)

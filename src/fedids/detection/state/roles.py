@@ -1,7 +1,7 @@
-"""Hosts whose job explains what would be odd in others.
+"""Roles, such as resolver or mail server, which explain traffic that would be odd in other hosts.
 
-A role is earned from many others' answers, in several periods of time. Until then, each client or peer
-explains a little of what the role would.
+A host earns a role by many answered connections, in several periods of time. Until then, each of its clients
+or peers excuses a little of what the role would.
 """
 
 from fedids.core.compiled import inlined
@@ -21,13 +21,13 @@ RELAY, FORWARDER = 16, 32
 HOST = record(
     ("until", "f8", 4), ("relays_until", "f8"), ("forwards_until", "f8"), ("flows", "u1"), ("proven", "?")
 )
-# The figure of a sign that counts the periods in which it was strong enough.
+# This figure of a summary counts the periods in which the evidence for a role was strong enough.
 _PERIODS = 0
 
 
 @inlined
 def observe(hosts: Table, windows: Windows, event: Record) -> None:
-    """Learn from the event, and tell it its source's roles and whose share of memory it takes."""
+    """Learn from the event, and set its `roles` and its `owner`, whose share of memory it takes."""
     owner, event.owner = event.owner, 0
     if not events.is_inbound(event):
         host = renewed(hosts, key_of(event, topics.ONLY, event.source), event, limits.ROLE_LASTS)
@@ -63,7 +63,7 @@ def _server(hosts: Table, event: Record) -> Record:
 
 @inlined
 def clients(windows: Windows, topic: int, event: Record) -> float:
-    """How many distinct clients or peers of one sign the source has had in the last day."""
+    """Return how many distinct clients or peers the source has had under this topic in the last day."""
     return total(windows, key_of(event, topic, event.source), event, DAY)
 
 
@@ -111,7 +111,7 @@ def _earned_as_server(windows: Windows, event: Record) -> int:
 
 @inlined
 def _lasts(sign: Record, event: Record, least: float, period: float, periods: float) -> bool:
-    """Whether the sign has reached `least` in this many periods, each a whole period after the one before."""
+    """Tell whether the summary has reached `least` in `periods` periods, which lie a whole period apart."""
     if sum_of(sign.values) < least:
         return False
     elapsed = event.start - sign.until

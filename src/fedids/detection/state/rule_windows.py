@@ -1,4 +1,4 @@
-"""Counting the events that pass a site's rule, for each of its keys, in the windows that behaviours use."""
+"""The compiled loop that counts the events of a site's own rule, in the same windows that behaviours use."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ NUMBER, MOST = range(2)
 
 @compiled
 def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, keys: Any, values: Any) -> int:
-    """Count the events at `rows`. Each has the parts of its key in `keys`, and its distinct value."""
+    """Count the events at `rows`. `keys` has the parts of each one's key, and `values` its distinct value."""
     kind = marks.Kind(topics.SITE_RULES, rule.family, rule.traits)
     for place in range(first, len(rows)):
         if are_full(windows):

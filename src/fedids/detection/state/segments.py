@@ -1,8 +1,9 @@
-"""Adding up marks. A segment is the part of one finding that belongs in one incident.
+"""Adding up marks into segments. A *segment* is the part of one finding that belongs in one incident.
 
-All of a host's findings of one family begin new segments together, a day after the first began. Flows that
-were judged alone also begin new ones after a pause. Python is told only of the few marks that it needs to
-see.
+A host's findings of one family share an *episode*, which lasts for a day. They all begin new segments when
+the next episode begins. Flows that were scored alone also begin a new episode after a pause.
+
+This runs in compiled code, and tells Python only of the few marks that it needs to see.
 """
 
 import math
@@ -38,7 +39,7 @@ TIMES = 200
 MOST_FINDINGS, THE_REST = 24, 0
 _BEHAVIOURS = 32
 
-# The time in which a host's findings of one family share an incident.
+# An episode is the time in which a host's findings of one family share an incident.
 EPISODE = record(
     ("start", "f8"),
     ("last", "f8"),
@@ -49,26 +50,26 @@ EPISODE = record(
 )
 SEGMENT = record(
     ("detector", "i8"),
-    ("start", "f8"),  # its episode's
+    ("start", "f8"),  # the start of its episode
     ("first", "f8"),
     ("last", "f8"),
     ("last_start", "f8"),
-    ("judged_flows", "i8"),  # its flows when it got its figures
+    ("judged_flows", "i8"),  # the number of its flows when it got its `figures`
     ("since", "f8"),  # when the finding began
     ("looked_up", "i8"),  # the key of a name, while every marked flow has followed a lookup of that one
     ("flows", "i8"),
     ("marks", "i8"),
     ("completed", "i8"),
-    ("fresh", "i8"),  # this and the next two count since it was last recorded
+    ("fresh", "i8"),  # this and the next two are counted since it was last stored
     ("unrecorded", "i8"),
     ("unrecorded_completed", "i8"),
     ("peers", "i4"),
-    ("parts", "i4"),  # those of its highest score
+    ("parts", "i4"),  # the parts of its highest score
     ("low_port", "i4"),
     ("high_port", "i4"),
-    ("prefix", "u4"),  # that of its first target
-    ("spread", "u4"),  # the bits in which those of its other targets have differed
-    ("strength", "f4"),  # the highest so far, and the figures and context that go with it
+    ("prefix", "u4"),  # the prefix of its first target
+    ("spread", "u4"),  # the bits in which the prefixes of its other targets have differed
+    ("strength", "f4"),  # the highest so far; `figures` and `context` go with it
     ("weighed", "f4"),
     ("least", "f4"),  # the lowest first figure of its marks, which for a rhythm is the period
     ("figures", "f4", FIGURES),
@@ -82,10 +83,11 @@ SEGMENT = record(
 )
 PEER = record(("flows", "i8"), ("fresh", "i8"), ("packets", "f8"), ("early", "?"), ("pending", "?"))
 
-# Why Python must see a mark.
+# These bits say why Python must see a mark. It opens its segment, makes it stronger, is kept as a sample, has
+# a peer to list, is the highest-ranked flow, or widens the range of targets.
 OPENS, RISES, SAMPLED, OF_A_PEER, STRONGEST, WIDENS = (1 << bit for bit in range(6))
 OUTCOME = np.dtype([("segment", "i8"), ("peer", "i8"), ("why", "i8")])
-# A mark of a flow that was judged alone has these figures.
+# A mark of a flow that was scored alone has these figures.
 RANK, SCORE = range(2)
 
 # An episode keeps its first dozen flows, then this many for each doubling: 140 or so out of a million.
@@ -93,8 +95,8 @@ _FLOWS_A_DOUBLING = 8
 # The flows that led up to a behaviour's finding are gone, so more of the first ones after it are kept.
 _FIRST_FLOWS = 32
 _COUNTED_PEERS = 1000
-# Past this many sources of one family in an hour, further ones that are not home hosts' own are not told
-# apart.
+# Past `_STORM` sources of one family in an hour, further ones share an incident unless they are real home
+# hosts. It is their target's, if that has had over `_SOURCES_A_TARGET` of them.
 _STORM, _SOURCES_A_TARGET = 500, 10
 _ALWAYS = -np.inf
 # This is added to the family in the keys of a model's episodes, so that its findings crowd out no others.
@@ -112,7 +114,7 @@ def add_to_segments(
     outcomes: Any,
     most_findings: int,
 ) -> int:
-    """Add the marks in `found` to their segments, in order."""
+    """Add the marks in `found` to their segments, in order, and fill in their `outcomes`."""
     for place in range(first, len(found)):
         if is_full(episodes) or is_full(segments) or is_full(peers):
             return place
@@ -146,7 +148,7 @@ def add_to_segments(
 
 @inlined
 def _set_apart(mark: Record, episode: Record) -> None:
-    """Background has segments of its own. Once its source has a medium finding, it belongs with that."""
+    """Give a background mark a segment of its own, unless its source has a medium finding already."""
     for quarters in episode.strongest:
         if quarters >= 4:
             mark.traits ^= marks.BACKGROUND
@@ -164,7 +166,7 @@ def _segment_key(mark: Record, episode: Record, grouping: int, strength: float) 
 
 @inlined
 def _inherit(segment: Record, weaker: Record, mark: Record) -> None:
-    """The evidence of a source that has become a strong one speaks of its earlier flows too."""
+    """Start the segment of a source that has become strong with the flows of its weaker segment."""
     if weaker.marks:
         segment.flows, segment.completed, mark.first = weaker.flows, weaker.completed, weaker.first
 
@@ -219,6 +221,7 @@ def _count(episodes: Table, key: int, event: Record) -> int:
 
 @inlined
 def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
+    """Add one mark to its segment, and return the bits that say why Python must see it."""
     why = 0
     if segment.marks == 0:
         why = OPENS

@@ -1,4 +1,4 @@
-"""Telling sensors apart: their clocks, what two of them both see, and whether one sees only one direction."""
+"""What the engine learns of each sensor: its clock, which flows it repeats, and whether it sees replies."""
 
 from typing import Any
 
@@ -25,14 +25,15 @@ from fedids.detection.state.tables.hash_table import (
 _PAIRS, _WAYS = 16, 4
 SENSOR = record(
     ("clock", "f8"),  # it follows the median of the latest ends
-    ("pairs", "i8", _PAIRS),  # the latest pairs of hosts that show either way whether it sees replies
-    ("targets", "i8", 3),  # the latest distinct targets of those that had none
+    ("pairs", "i8", _PAIRS),  # hashes of the latest pairs of hosts that showed whether it sees replies
+    ("targets", "i8", 3),  # the latest distinct targets of the pairs without a reply
     ("judged", "i8"),
     ("silent", "f4"),  # the share of recent pairs without a reply
     ("one_way", "?"),
 )
-# The latest flows of all sensors, in a fixed number of buckets. A way holds one sensor's run of flows with
-# the same addresses and ports, with times in sixteenths of a second that wrap around.
+# The latest flows of all sensors lie in a fixed number of buckets, like a set-associative cache. Each way of
+# a bucket holds one sensor's run of flows with the same addresses and ports. Times are in sixteenths of a
+# second, and wrap around.
 RECENT = record(
     ("flow", "i4", _WAYS),
     ("sensor", "u4", _WAYS),
@@ -54,7 +55,7 @@ _ONE_WAY = (0.9, 0.5)
 
 
 def horizons(sensors: np.ndarray) -> dict[int, float]:
-    """For each timeline, the time before which no more events are expected: that of its slowest sensor."""
+    """Return for each timeline the time before which no more events are expected, by its slowest sensor."""
     found = {}
     for timeline in np.unique(sensors["timeline"]).tolist():
         clocks = sensors["clock"][sensors["timeline"] == timeline]
@@ -97,6 +98,7 @@ def _flow_of(event: Record) -> int:
 
 @inlined
 def _is_repeat(recent: Table, buckets: int, event: Record) -> bool:
+    """Tell whether another sensor has reported this flow, and note it for the next one if not."""
     key = _flow_of(event)
     bucket = entry(recent, key & (buckets - 1), event, -np.inf)
     bucket.expires = event.end + DAY
@@ -129,7 +131,7 @@ def _is_repeat(recent: Table, buckets: int, event: Record) -> bool:
 
 @inlined
 def _check_direction(sensor: Record, event: Record) -> None:
-    """At a one-way sensor a missing reply means nothing, so no flow counts as failed."""
+    """Learn whether the sensor sees only one direction. If so, none of its flows counts as failed."""
     sent, received = event.packets_sent, event.packets_received
     silent = event.protocol == TCP and (
         (sent >= _LONG and received == 0) or (received >= _LONG and sent == 0)

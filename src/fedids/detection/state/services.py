@@ -1,4 +1,8 @@
-"""What is ordinary at this site, and how far that lowers a finding. It never erases one."""
+"""The prevalence of each service at this site, and how far that lowers a finding. It never erases one.
+
+A service is a network, a port and a protocol, or else a named peer's domain. In stored fields, the other
+hosts that have a finding on the same service are called `accomplices`.
+"""
 
 from typing import Any
 
@@ -42,18 +46,18 @@ SERVICE = record(
     ("outbound", "?"),
     ("suspect", "?"),  # it has been part of a medium finding, so age does not make it established
 )
-# The notes of a finding's context.
+# These are the bits of `notes` in a finding's context.
 RARE, POPULAR, ESTABLISHED, NEW, GATEWAY, AMONG_OTHERS, CHRONIC = (1 << bit for bit in range(7))
 WELL_KNOWN, OPEN_SITE, OF_A_DOMAIN, ROLE = (1 << bit for bit in range(7, 11))
 LOWERING = POPULAR | ESTABLISHED | GATEWAY | OPEN_SITE | ROLE
-# The figure of a domain's summary that stands for a service's `suspect`.
+# This figure of a domain's summary does what `suspect` does for a service.
 _SUSPECT = 0
 # A service's row serves all timelines, so no event's time can make it expire.
 _ALWAYS = -np.inf
 
 
 def stored(store: Store) -> np.ndarray:
-    """The services as of the detector's last commit."""
+    """Return the services as of the detector's last commit."""
     return stored_rows(store, SERVICES, SERVICE)
 
 
@@ -97,7 +101,7 @@ def users_of(services: Table, key: int, event: Record) -> float:
 
 @inlined
 def weigh(services: Table, windows: Windows, vendors: Any, mark: Record, event: Record) -> None:
-    """Give the mark its context, and its strength in that light.
+    """Fill in the mark's context, and its strength in that context.
 
     A model's mark changes nothing that a behaviour's context depends on.
     """
@@ -153,7 +157,10 @@ def _weigh_by_service(services: Table, windows: Windows, mark: Record, event: Re
 
 @inlined
 def _weigh_by_domain(windows: Windows, mark: Record, event: Record) -> None:
-    """Who else uses the peer's network says nothing of a name, since a CDN serves both good and bad ones."""
+    """Weigh a mark by who else uses its domain.
+
+    Who uses the peer's network says nothing of a name, since a CDN serves both good and bad ones.
+    """
     key = key_of(event, topics.DOMAIN_USERS, event.domain)
     if mark.of_model:
         domain = find(windows.summaries, key, event.end)
@@ -170,7 +177,10 @@ def _weigh_by_domain(windows: Windows, mark: Record, event: Record) -> None:
 def _weigh_by_use(
     windows: Windows, key: int, used: Record, suspect: bool, itself: bool, mark: Record, event: Record
 ) -> None:
-    """`used` is the service or domain with this key. `itself` says whether the source is among its users."""
+    """Weigh a mark by the age and the users of `used`, which is the service or domain with this key.
+
+    `itself` says whether the source is among those users.
+    """
     thresholds, context = windows.thresholds, mark.context
     context.age = event.start - (min(used.first, mark.since) if used.first else mark.since)
     if context.age >= thresholds.established_after and not suspect:
@@ -196,7 +206,10 @@ def _service(services: Table, event: Record) -> Record:
 def _count_others(
     service_key: int, service: Record, itself: bool, windows: Windows, mark: Record, event: Record
 ) -> None:
-    """A model's findings count their accomplices apart, and a single flagged flow makes no host one."""
+    """Count the service's other users, with and without a finding, and note if it is rare or popular.
+
+    A model's findings are counted apart from the behaviours', and single flagged flows are not counted.
+    """
     thresholds, context = windows.thresholds, mark.context
     context.accomplices = _accomplices(windows, topics.ACCOMPLICES, service_key, event, not mark.of_model)
     is_recognised = mark.of_model and not mark.traits & marks.PER_FLOW
@@ -228,7 +241,7 @@ def _users_to_be_popular(thresholds: Record, hosts: float, is_recognised: bool, 
 
 @inlined
 def _accomplices(windows: Windows, topic: int, service_key: int, event: Record, joins: bool) -> float:
-    """Count the other hosts with a finding at the service. If the source `joins`, it is one from now on."""
+    """Count the other hosts with a finding on the service. If the source `joins`, it is one from now on."""
     key = key_of(event, topic, service_key)
     if joins:
         add_distinct(windows, key, event.source, event, limits.USERS_WINDOW)

@@ -17,7 +17,11 @@ _STAR, _CONTINUES = ord("*"), 0x80
 
 @compiled
 def buffer(first: int, texts: Table, batch: Any, rows: Any, keys: Any, content: Any, ends: Any) -> int:
-    """Keep texts of the events at these rows, by key. In `content`, one byte follows each before its end."""
+    """Keep a text for each of the events at `rows`, under its key.
+
+    The texts lie end to end in `content`, each followed by one separating byte. `ends` has the place after
+    each separator.
+    """
     for place in range(first, len(rows)):
         if is_full(texts):
             return place
@@ -35,6 +39,6 @@ def buffer(first: int, texts: Table, batch: Any, rows: Any, keys: Any, content: 
 
 
 def names_in(rows: np.ndarray) -> pl.Series:
-    """The names in these rows of the table, and null for a blank one."""
+    """Return the texts in these rows of the table, and null for a blank row."""
     texts = np.ascontiguousarray(rows["text"]).view(f"S{_BYTES}").ravel()
     return pl.Series(texts, dtype=pl.Binary).cast(pl.String).replace("", None)

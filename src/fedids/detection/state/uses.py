@@ -24,7 +24,7 @@ def use_key(event: Record) -> int:
 
 @inlined
 def observe(uses: Table, event: Record) -> None:
-    """Tell the event when its service last answered its source, and whether that is a new thing."""
+    """Set the event's `previous` to when its service last answered its source, and flag a new use."""
     event.previous = NEVER
     if events.is_inbound(event):
         return
@@ -57,7 +57,7 @@ def observe(uses: Table, event: Record) -> None:
 
 @inlined
 def is_first_in(event: Record, seconds: float) -> bool:
-    """Whether this is the service's first answer to the source in this hour or day of the clock."""
+    """Tell whether this is the service's first answer to the source in this hour or day of the clock."""
     return not event.flags & events.FAILED and period_of(event.start, seconds) > period_of(
         event.previous, seconds
     )

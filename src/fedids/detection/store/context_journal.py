@@ -1,4 +1,4 @@
-"""The host context, kept in the store so that it survives a restart."""
+"""Storing the host context, so that it survives a restart."""
 
 import polars as pl
 import safetensors.numpy
@@ -12,9 +12,9 @@ _BYTES_A_FLOW = 29
 
 
 class ContextJournal:
-    """Stores the context as a snapshot, in entries up to 0, and the flows since.
+    """Stores the context as a snapshot and the flows since, as a snapshot at each commit would be too slow.
 
-    A snapshot at each commit would be too slow.
+    The snapshot is in the entries numbered up to 0, and the flows are in those from 1 on.
     """
 
     def __init__(self, store: Store) -> None:
@@ -69,6 +69,9 @@ class ContextJournal:
 
     @property
     def _is_full(self) -> bool:
-        """A large snapshot is not written again until the flows since take as much room."""
+        """Whether a new snapshot is due.
+
+        A large one is not rewritten until the flows since take as much room.
+        """
         most_rows = max(BOUNDS.context_journal, self._snapshot_bytes // _BYTES_A_FLOW)
         return self._rows > most_rows or self._entries >= _JOURNAL_ENTRIES

@@ -1,4 +1,4 @@
-"""The state folder's database: incidents and their flows, suppressions, the outbox and the detector's place.
+"""The state folder's database: incidents and their flows, suppressions, the outbox and the logs' positions.
 
 One detector writes, while any number of other programs read incidents, give verdicts and add suppressions.
 """
@@ -47,7 +47,7 @@ _ALL = Filter()
 
 
 class Store:
-    """One connection. Threads that share it share its transaction too."""
+    """One connection to the state database. Threads that share it share its transaction too."""
 
     def __init__(self, folder: Path | str, *, create: bool = False) -> None:
         self.folder = Path(folder)
@@ -114,7 +114,7 @@ class Store:
         self._db.run_many(statement, rows)
 
     def transaction(self) -> AbstractContextManager[None]:
-        """One inside another is a part of it."""
+        """Begin a transaction. If one is open already, the block becomes a part of it."""
         return self._db.transaction()
 
     def _advice(self, error: Exception) -> str:
@@ -123,7 +123,7 @@ class Store:
         return "Check its disk; nothing committed is lost."
 
     def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
-        """The most severe first, and among those the latest. A negative limit gives all."""
+        """List incidents, the most severe first and then the latest. A negative `limit` lists all."""
         where, values = which.where()
         query = f"SELECT {_INCIDENT} FROM incidents WHERE {where} ORDER BY severity DESC, last DESC, id"
         return [_incident(*row) for row in self.run(f"{query} LIMIT ? OFFSET ?", *values, limit, offset)]
@@ -142,7 +142,9 @@ class Store:
         return _incident(*rows[0]) if rows else None
 
     def changed_since(self, cursor: int, limit: int = 1000) -> tuple[list[Incident], int]:
-        """Incidents that opened or grew after `cursor` (0 at first), and the cursor for the next call."""
+        """Return the incidents that opened or changed after `cursor`, which is 0 at first, and the next
+        cursor.
+        """
         query = f"SELECT change, {_INCIDENT} FROM incidents WHERE change > ? ORDER BY change LIMIT ?"
         rows = self.run(query, cursor, limit)
         return [_incident(*row[1:]) for row in rows], rows[-1][0] if rows else cursor
@@ -191,7 +193,7 @@ class Store:
     def set_verdict(
         self, id: str, verdict: Literal["true", "false"] | None, label: str | None = None
     ) -> None:
-        """`label` is the family that a true incident really was, if not its own."""
+        """Store a verdict. `label` is the family that a true incident really was, if that is not its own."""
         if not (old := self.run("SELECT verdict FROM incidents WHERE id = ?", id)):
             raise FedidsError(f"{self.folder} has no incident {id}")
         if old[0][0] == "false" != verdict:
@@ -200,7 +202,7 @@ class Store:
         self.run(f"{query} WHERE id = ?3", verdict, label, id)
 
     def record(self, author: str, event: str, subject: str, text: str = "") -> None:
-        """Add to the history, which `triage` reads."""
+        """Add a line to the history, which `Triage.history` reads."""
         self.run(
             "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), author, event, subject, text
         )
@@ -212,7 +214,7 @@ class Store:
         return [_incident(*row) for row in self.run(query, host, tenant, since.timestamp())]
 
     def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
-        """Keep each row of the table with the incident beside it."""
+        """Store each row of the table as a sample flow of the incident at the same place in `incidents`."""
         empty = table.clear().write_ipc(None).getvalue()
         self.run("INSERT OR IGNORE INTO layouts (format, empty) VALUES (?, ?)", format, empty)
         layout = self.run("SELECT id FROM layouts WHERE format = ? AND empty = ?", format, empty)[0][0]
@@ -222,7 +224,9 @@ class Store:
         )
 
     def flows(self, id: str) -> list[Flows]:
-        """A bounded sample of an incident's flows, whole and with their host context, by format."""
+        """Return an incident's sample flows, whole and with their host context, in one batch for
+        each layout.
+        """
         query = """SELECT format, empty, group_concat(row, char(10)) FROM flows
             JOIN layouts ON layout = layouts.id WHERE incident = ? GROUP BY layout"""
         found = []
@@ -260,7 +264,7 @@ class Store:
             self.run("REPLACE INTO outbox (id, body) VALUES (?, ?)", alert.id, alert.to_json())
 
     def waiting(self, limit: int) -> dict[int, Incident]:
-        """The oldest alerts by ticket, each as its incident or its outbreak now stands."""
+        """Return the oldest unsent alerts by their numbers in the outbox, each as its incident now is."""
         query = """SELECT ticket, outbreaks.id, coalesce(incidents.body, outbox.body),
             coalesce(incidents.sent, outbreaks.sent, 0), verdict, case_id, asset
             FROM outbox LEFT JOIN incidents USING (id) LEFT JOIN outbreaks USING (id)
@@ -290,12 +294,13 @@ class Store:
             self.run("UPDATE outbox SET not_before = ? WHERE ticket = ?", time.time() + seconds, ticket)
 
     def hasten(self) -> None:
-        """Make postponed alerts due: a new run may have another receiver or format."""
+        """Make postponed alerts due now, since a new run may have another receiver or format."""
         with self.transaction():
             self.run("UPDATE outbox SET not_before = 0")
             self.run("UPDATE outbreaks SET quiet_until = 0 WHERE id IN (SELECT id FROM outbox)")
 
     def note(self, name: str) -> Any:
+        """Return the JSON value that is stored under this name, or None."""
         rows = self.run("SELECT value FROM notes WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else None
 
@@ -334,7 +339,7 @@ class Store:
 
 
 def _create(path: Path) -> None:
-    """The file is never empty, even after a crash, so an empty one has lost its content."""
+    """Create a database file that is never empty, even after a crash. So an empty one is known as damaged."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for leftover in ("-wal", "-shm"):
         Path(f"{path}{leftover}").unlink(missing_ok=True)

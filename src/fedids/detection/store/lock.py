@@ -1,4 +1,4 @@
-"""One detector for each state folder, and whether it is running."""
+"""The lock that allows one detector for each state folder, and shows whether it is running."""
 
 import time
 from collections.abc import Iterator

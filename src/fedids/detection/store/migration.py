@@ -1,7 +1,7 @@
-"""The recent traffic in a state of format version 2, as events for the engine to read again.
+"""Migrating a state of format version 2, by turning its recent traffic into events for the engine to read.
 
 That version kept the last days' flows and lookups, which of them incidents had counted, each host's uses of
-services, and the hosts' roles. Its keys of hosts and networks are still the engine's.
+services, and the hosts' roles. The engine still has the same keys for hosts and networks.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def is_needed(store: Store) -> bool:
 
 
 def lacks_context(store: Store) -> bool:
-    """Whether the host context begins with a snapshot of that version, whose keys cannot be made again."""
+    """Tell whether the host context begins with a snapshot of version 2, whose keys cannot be made again."""
     snapshots = store.run("SELECT content FROM context WHERE number = 0")
     return any("source.keys" in safetensors.numpy.load(content) for (content,) in snapshots)
 
@@ -46,7 +46,7 @@ def finish(store: Store) -> None:
 
 
 def networks_with_users(store: Store, least: int) -> set[int]:
-    """The keys of the networks that this many hosts use, in a state that no detector has yet read again."""
+    """Return the keys of the networks that `least` hosts use, in a state that is not migrated yet."""
     if (usage := _journal(store, "usage")).is_empty():
         return set()
     popular = usage.group_by("network").agg(pl.col("source").n_unique()).filter(pl.col("source") >= least)
@@ -88,7 +88,7 @@ def _journal(store: Store, name: str) -> pl.DataFrame:
 
 
 def _with_claims(rows: pl.DataFrame, counted: pl.DataFrame) -> pl.DataFrame:
-    """With a bit for each family whose incidents have counted the flow."""
+    """Add the column `claimed`, with a bit for each family whose incidents have counted the flow."""
     if counted.is_empty():
         return rows.with_columns(claimed=0)
     bit = (
@@ -119,7 +119,7 @@ def _as_flows(contacts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _uses(usage: pl.DataFrame, held_roles: pl.DataFrame, contacts: pl.DataFrame) -> Iterator[Piece]:
-    """An event for the first and the last time of each use, and for each role, in order of time."""
+    """Yield an event for the first and the last time of each use, and for each role, in order of time."""
     about = ("source", "network", "dst_port", "protocol", "suspect")
     times = [usage.select(*about, start=end) for end in ("first", "last")]
     if held_roles.height:

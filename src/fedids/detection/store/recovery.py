@@ -1,4 +1,4 @@
-"""Making a sound state of what can still be read in a damaged one."""
+"""Rebuilding a damaged state from what can still be read in it."""
 
 import json
 import os
@@ -50,7 +50,7 @@ class Recovery:
 
 
 def recover(folder: Path) -> Recovery | None:
-    """None if nothing is damaged, and then nothing is changed."""
+    """Rebuild a state folder's database. If nothing is damaged, change nothing and return None."""
     path = folder / FILE_NAME
     if not path.is_file():
         raise FedidsError(f"{folder} holds no detector state")
@@ -75,7 +75,7 @@ def recover(folder: Path) -> Recovery | None:
 
 
 def _require_unused(path: Path) -> None:
-    """A program that has the file open would go on with the old one."""
+    """Refuse a file that another program has open, since that would go on using the old one."""
     with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as db:
         try:
             db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
@@ -123,12 +123,12 @@ def _salvage(old: sqlite3.Connection, new: Store) -> tuple[dict[str, int], list[
 
 
 def _rows(old: sqlite3.Connection, table: str) -> Iterator[dict[str, Any] | None]:
-    """None stands for a damaged place. Ever longer steps lead past it."""
+    """Yield a table's rows, and None for each damaged place. Ever longer steps lead past the damage."""
     query = f"SELECT rowid AS at_row, * FROM {table} WHERE rowid > ? ORDER BY rowid"
     after, step, seen = -1, 1, set[int]()
     while step < 2**32:
         try:
-            # Marks have no row numbers, so they are read up to the first damage.
+            # Checkpoints have no row numbers, so they are read up to the first damage.
             for row in (
                 old.execute("SELECT * FROM marks") if table == "marks" else old.execute(query, [after])
             ):

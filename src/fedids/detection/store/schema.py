@@ -1,4 +1,4 @@
-"""The state database's tables: the statements that lead to each format version from the one before it."""
+"""The state database's file, and the SQL statements that lead to each format version from the one before."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The engine's side of the remembered traffic: events in, and runs of rows out."""
+"""The engine's side of the stored traffic: it counts events into rows, and passes those on to be written."""
 
 import time
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class TrafficBuffer:
         self._table, self._texts = GrowingTable(counting.COUNTS), dict[int, str]()
 
     def add(self, pieces: Sequence[Piece], batch: np.ndarray, outcomes: np.ndarray) -> None:
-        """Remember a judged batch. `outcomes` are as `outcomes_of` gives them."""
+        """Count a batch that the detectors have seen. `outcomes` come from `outcomes_of`."""
         tenants, keys = self.runs.manifest.tenants, np.empty((len(batch), 2), np.int64)
         has_pseudonyms = counting.find_keys(batch, keys)
         for piece in pieces:
@@ -84,9 +84,10 @@ class TrafficBuffer:
                     keep(table[end].cast(pl.String).scatter(np.flatnonzero(~wanted), None), f"{half}bottom")
 
     def _note_times(self, counts_rows: np.ndarray) -> None:
-        """Move on the days that are kept, by each timeline's own clock.
+        """Advance the days that are kept, by each timeline's own clock.
 
-        A timeline on which nothing comes any more, as after a long pause of the logs, goes by this machine's.
+        A timeline that gets no more events, as after a long pause of the logs, expires by this machine's
+        clock.
         """
         manifest, now = self.runs.manifest, time.time()
         timelines, began, counts = (counts_rows[name].copy() for name in ("timeline", "began", "events"))
@@ -104,7 +105,10 @@ class TrafficBuffer:
 def outcomes_of(
     batch: np.ndarray, found: np.ndarray, folded: np.ndarray, suppressed_events: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
-    """Give each event's strongest finding, of the marks that were `found` and `folded`, and its rule."""
+    """Return each event's strongest finding, and the rule that suppressed it, if any.
+
+    `found` are the batch's marks, and `folded` are their outcomes from `add_to_segments`.
+    """
     outcomes = np.zeros(len(batch), counting.OUTCOME)
     if len(found):
         np.maximum.at(outcomes["finding"], found["event"], finding_codes(found, folded["segment"]))
@@ -114,7 +118,7 @@ def outcomes_of(
 
 
 def _reach_through_proxies(rows: np.ndarray, texts: dict[int, str]) -> None:
-    """Where a host has asked a proxy for an address, that address is the peer."""
+    """Where a host has asked a proxy for an address, make that address the row's peer."""
     proxied = np.flatnonzero(rows["signs"] & signs.PROXIED)
     names = rows["name"][proxied]
     for key in distinct(names).tolist():

@@ -1,4 +1,4 @@
-"""One conversation as an analyst reads it, with why it was or was not reported."""
+"""Turning stored rows into a conversation as an analyst reads it, with why it was or was not reported."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from fedids.detection.traffic.devices import Device
 from fedids.detection.traffic.pages import Manifest, Query
 from fedids.detection.wording import uncapitalised
 
-# By the bits `FROM_HOME` and `TO_HOME`.
+# The bits `FROM_HOME` and `TO_HOME` are an index into this.
 DIRECTIONS = ("outside", "outbound", "inbound", "internal")
 _LOWERED = {
     fields.POPULAR: "popular here",
@@ -44,7 +44,7 @@ class Conversation:
     host: str
     tenant: str | None
     mac: str | None
-    """That of the source's device, where devices are followed."""
+    """The MAC address of the source's device, where devices are followed."""
     host_name: str | None
     peer: str | None
     """The destination's address, which is the proxy's if a name was `proxied`. A lookup has none."""
@@ -63,7 +63,7 @@ class Conversation:
     failed: int
     lookups: int
     sent: int | None
-    """Bytes, or None if the logs do not give them."""
+    """The bytes that the host sent, or None if the logs do not give them."""
     received: int | None
     sensor: str | None
     reason: str
@@ -103,7 +103,7 @@ class Reasons:
         self._incident, self._evidence_on = cache(self._read_incident), cache(self._read_evidence_on)
 
     def explain(self, keys: np.ndarray, rows: np.ndarray) -> list[Conversation]:
-        """Add up the rows of the conversations that have these keys, and give those in the keys' order."""
+        """Add up the rows of the conversations that have these keys, and return those in the keys' order."""
         # Each day may have its own incident, and the latest one stands for the conversation.
         found = gather(rows, rows["finding"] != 0)
         found = gather(found, np.lexsort((found["finding"], found["part"] // fields.PARTS_A_DAY)))
@@ -200,7 +200,7 @@ class Reasons:
         return {"evidence": [], **json.loads(_PLOTS.sub('"plot":0', body)), "verdict": verdict}
 
     def _read_evidence_on(self, host: str, tenant: str | None, role: str) -> list[tuple[Row, Row]]:
-        """Give each piece of evidence in the host's latest incidents, after its incident."""
+        """List each piece of evidence in the host's latest incidents, after its incident."""
         query = """SELECT id FROM incidents WHERE host = ? AND tenant IS ? AND role = ?
             ORDER BY last DESC LIMIT ?"""
         incidents = (self._incident(id) for (id,) in self._query(query, host, tenant, role, _MOST_INCIDENTS))
@@ -223,7 +223,7 @@ def _around(address: str) -> list[str]:
 
 
 def _reported(row: Row, incident: Row, item: Row) -> _Reason:
-    """`item` is the evidence on the conversation."""
+    """Give the reason for a conversation that is in an incident. `item` is the evidence on it."""
     about, title = (incident["id"], incident["severity"]), uncapitalised(item["title"])
     also = f"; rule {row['rule']} suppressed some of it" if row["rule"] else ""
     if incident["verdict"] == "false" or item.get("excused"):
@@ -243,7 +243,7 @@ def _reputation_of(row: Row) -> list[str]:
 
 
 def _unreported(row: Row) -> _Reason:
-    """Give the first step of the engine at which the conversation was set aside, or else what it showed."""
+    """Give as the reason the first step of the engine that set the conversation aside, or what it showed."""
     facts, direction = row["facts"], DIRECTIONS[row["facts"] & (fields.FROM_HOME | fields.TO_HOME)]
     causes = (
         (facts & fields.BROADCAST, "not-judged", "broadcast or multicast, which no behaviour judges"),

@@ -22,7 +22,7 @@ from fedids.detection.state.tables.hash_table import (
 )
 from fedids.detection.traffic import rows
 
-# The table's rows begin as `ROW` does. `began` is about when the earliest flow was logged.
+# The hash table's rows begin with the fields of `ROW`. `began` is about when the earliest flow was logged.
 COUNTS = np.dtype(
     [
         *((name, rows.ROW[name]) for name in rows.FIELDS),
@@ -30,7 +30,7 @@ COUNTS = np.dtype(
     ],
     align=True,
 )
-# What the loop is told of an event, beside the event. `notes` are those of its findings' context.
+# The loop gets such a row beside each event. `notes` are those of its findings' context.
 OUTCOME = np.dtype([("finding", "i8"), ("rule", "u4"), ("notes", "u2"), ("tenant", "u2")])
 
 _INDICATOR, _LEAD = marks.FAMILIES.index(INDICATOR), marks.FAMILIES.index(LEAD)
@@ -43,9 +43,9 @@ _MOST_BYTES = 1e14
 
 @compiled
 def find_keys(batch: Any, keys: Any) -> bool:
-    """Give the key of each event's conversation and that of its row, or zeros if it is not remembered.
+    """Write the key of each event's conversation and that of its row, or zeros if it is not kept.
 
-    The result tells whether any event has a pseudonym in place of an address.
+    Return whether any event has a pseudonym in place of an address.
     """
     has_pseudonyms = False
     for place in range(len(batch)):
@@ -92,7 +92,7 @@ def _part_of(event: Record) -> int:
 
 @compiled
 def observe(first: int, table: Table, batch: Any, keys: Any, outcomes: Any) -> int:
-    """Begin at `first`, and give the place at which the loop ended or found the table full."""
+    """Count events from `first` on, and return the place at which the loop ended or found the table full."""
     last = len(batch) - 1
     for place in range(first, len(batch)):
         if is_full(table):

@@ -1,4 +1,4 @@
-"""The devices that the engine follows from address to address, as of its last commit."""
+"""Reading the devices that the engine follows from address to address. `state.devices` writes them."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ DEVICES = "devices"
 
 class Device(NamedTuple):
     address: str | None
-    """The one that it was last at, unless that has gone to another device."""
+    """The address that it last had, or None if that has gone to another device."""
     mac: str | None
     name: str | None
 
@@ -23,7 +23,7 @@ class Device(NamedTuple):
 
 
 def stored_devices(query: Query) -> dict[int, Device]:
-    """Give each device by the key of its flows."""
+    """Return the devices as of the detector's last commit, by the key of their flows."""
     stored = query("SELECT content FROM summaries WHERE name = ? ORDER BY number", DEVICES)
     if not (parts := [unpacked(content) for (content,) in stored]):
         return {}

@@ -1,4 +1,4 @@
-"""Rows of conversations as Polars tables."""
+"""Turning stored rows of conversations into Polars tables."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,7 +20,7 @@ COLUMNS = (
 def frame_of(
     rows: np.ndarray, texts: Mapping[int, str], tenants: Sequence[str | None], devices: Mapping[int, Device]
 ) -> pl.DataFrame:
-    """Give the `COLUMNS`, which mean what the fields of `Conversation` do."""
+    """Return a table of the `COLUMNS`, which mean what the fields of `Conversation` do."""
     facts, shown = pl.col("facts"), pl.col("signs")
     is_lookup, is_flow = facts & fields.LOOKUP > 0, facts & (fields.LOOKUP | fields.LATE_NAME) == 0
     numbers = (name for name in fields.FIELDS if not name.startswith(("host", "peer")))
@@ -53,7 +53,7 @@ def time_of(seconds: pl.Expr) -> pl.Expr:
 
 
 def texts_of(keys: np.ndarray, texts: Mapping[int, str | None]) -> pl.Series:
-    """Give each key's text, or null."""
+    """Return each key's text, or null."""
     known = fields.distinct(keys)
     return pl.Series([texts.get(key) for key in known.tolist()], dtype=pl.String).gather(
         np.searchsorted(known, keys)
@@ -61,7 +61,7 @@ def texts_of(keys: np.ndarray, texts: Mapping[int, str | None]) -> pl.Series:
 
 
 def addresses_of(tops: np.ndarray, bottoms: np.ndarray, texts: Mapping[int, str]) -> pl.Series:
-    """Give each address as text, and null for the zeros of a lookup."""
+    """Return each address as text, and null for the zeros of a lookup."""
     number = pl.lit(pl.Series(bottoms.copy()))
     is_ipv4 = (tops == 0) & (bottoms >> np.uint64(32) == IPV4 >> 32)
     dotted = pl.concat_str([number // 256**place % 256 for place in (3, 2, 1, 0)], separator=".")

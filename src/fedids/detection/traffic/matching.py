@@ -1,4 +1,4 @@
-"""Matching a watchlist that has changed against the remembered traffic, which finds yesterday's contact.
+"""Matching a changed watchlist against the stored traffic, which finds connections from before the listing.
 
 Each row counts its flows that have matched, live or afterwards, so that no flow is reported twice.
 """
@@ -28,7 +28,10 @@ _ENDS = {"host": fields.FROM_HOME, "peer": fields.TO_HOME}
 
 @dataclass(frozen=True)
 class PastEvents:
-    """Rows as events. One event stands for all of a conversation's days, so that it gives one alert."""
+    """Stored rows as events.
+
+    One event stands for all of a conversation's days, so that it gives one alert.
+    """
 
     rows: np.ndarray
     events: np.ndarray
@@ -46,7 +49,7 @@ class PastEvents:
         return gather(found, found["flows"] > 0)
 
     def matched(self, found: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-        """Give the rows to add, so that the memory knows of these marks and of their events' outcomes."""
+        """Return the rows to add to the store, so that it knows of these marks and their events' outcomes."""
         rows = join([self.rows])
         for name in _COUNTS:
             rows[name] = 0
@@ -57,9 +60,9 @@ class PastEvents:
 
 
 class Matcher:
-    """Goes through the buckets whenever the watchlist has another `version`.
+    """Goes through the stored buckets whenever the watchlist has another `version`.
 
-    `wanted` gives, of some addresses and names, all that may match.
+    `wanted` takes some addresses and names, and returns at least those of them that may match.
     """
 
     def __init__(
@@ -75,7 +78,7 @@ class Matcher:
         self._note(version)
 
     def past_events(self, version: str | None, seconds: float) -> Iterator[PastEvents]:
-        """Give the rows that may match, until that time is up. A `version` of None lists nothing."""
+        """Yield the rows that may match, for at most this many seconds. A `version` of None lists nothing."""
         self._note(version)
         deadline, runs = time.monotonic() + seconds, self._buffer.runs
         if self._left:
@@ -141,7 +144,7 @@ class Matcher:
         return PastEvents(days, order[np.searchsorted(keys[order], _event_keys(days))], texts, pieces, batch)
 
     def _piece_of(self, rows: np.ndarray, texts: Mapping[int, str]) -> Piece:
-        """The rows are of one tenant, and either all lookups or none."""
+        """Turn rows into a piece. They must be of one tenant, and either all lookups or none."""
         tenancy, facts = self._tenants[self._manifest.tenants[rows["tenant"][0]]], rows["facts"]
         is_lookup, sources = facts[0] & fields.LOOKUP, addresses_of(rows["host_top"], rows["host"], texts)
         numbers = {"start": "first", "dst_port": "port", "protocol": "protocol"}
@@ -177,5 +180,5 @@ def _by_counter(found: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _event_keys(rows: np.ndarray) -> np.ndarray:
-    """Refused inbound flows have an event of their own, since they weigh nothing."""
+    """Return each row's event by key. Refused inbound flows have their own, since they weigh nothing."""
     return np.asarray(rows["conversation"] ^ (rows["part"] & fields.REFUSED).astype(np.uint64))

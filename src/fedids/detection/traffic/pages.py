@@ -20,22 +20,22 @@ from fedids.detection.limits import DAY
 from fedids.detection.traffic.rows import FIELDS, PARTS_A_DAY, ROW, address_keys, distinct, is_pseudonym
 
 NOTE = "conversations"
-# The bucket of the runs that are too small yet to be divided among the buckets.
+# This bucket holds the runs that are still too small to be divided among the others.
 RECENT = -1
 PAGE_ROWS = 4096
 _MOST_TIMELINES = 64
 _UNSIGNED = {size: np.dtype(f"<u{size}") for size in (1, 2, 4, 8)}
-# Each field's place, its type, and the type that its bits are stored as.
+# This gives each field's place, its type, and the type that its bits are stored as.
 _COLUMNS = {name: (place, ROW[name], _UNSIGNED[ROW[name].itemsize]) for place, name in enumerate(FIELDS)}
-# A page's number of rows, where each column and then the keys of its texts end, and each column's least and
-# greatest bits. A checksum comes before that.
+# A page begins with a checksum of its header. The header has the number of rows, where each column and then
+# the keys of the texts end, and each column's least and greatest bits.
 _HEADER, _CHECKSUM = struct.Struct(f"<{len(FIELDS) + 2}I{2 * len(FIELDS)}Q"), 4
 # Tighter packing would save a quarter of the room, and take three times as long to read.
 _LEVEL = -10
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
 
 Query = Callable[..., list[Any]]
-"""Runs an SQL statement with its values."""
+"""A function that runs an SQL statement with its values."""
 
 
 class Damaged(ValueError):
@@ -47,12 +47,12 @@ class Run(NamedTuple):
     bucket: int
     rows: int
     first_days: list[list[int]]
-    """Each timeline of its rows, with the earliest day of those."""
+    """Each timeline of its rows, with the earliest day that it has on that timeline."""
 
 
 @dataclass
 class TimelineExtent:
-    """The remembered time of one of the engine's timelines. Rows of days before `first_day` have expired."""
+    """The stored days of one of the engine's timelines. Rows of days before `first_day` have expired."""
 
     began: float
     events: int = 0
@@ -63,14 +63,16 @@ class TimelineExtent:
 
 @dataclass
 class Manifest:
+    """The list of the runs that count, and what readers need to know of them. It is stored as a note."""
+
     runs: list[Run] = field(default_factory=list)
-    """The oldest first."""
+    """The runs, the oldest first."""
     timelines: dict[int, TimelineExtent] = field(default_factory=dict)
     tenants: list[str | None] = field(default_factory=lambda: [None])
     dropped: dict[int, int] = field(default_factory=dict)
     """By day, how many rows were dropped for lack of room."""
     behaviours: dict[int, tuple[str, str]] = field(default_factory=dict)
-    """Each one's name and title by its topic, for readers that do not import them."""
+    """Each behaviour's name and title by its topic, for readers that must not import Numba."""
     matched: str | None = None
     """The version of the watchlist that all rows have been matched against."""
 
@@ -92,7 +94,9 @@ class Manifest:
 
     @property
     def since(self) -> float | None:
-        """The busiest timeline counts, so that a few wrong dates change nothing."""
+        """When the stored traffic begins, on the busiest timeline, so that a few wrong dates
+        change nothing.
+        """
         extent = max(self.timelines.values(), key=lambda extent: extent.events, default=None)
         return max(extent.began, extent.first_day * DAY) if extent else None
 
@@ -134,7 +138,7 @@ class Page:
         return self.column(name)
 
     def column(self, name: str, places: np.ndarray | None = None) -> np.ndarray:
-        """Give a field of all rows, or of those at these places."""
+        """Return a field of all rows, or of those at these places."""
         stored = self._stored(name, places)
         return self._text_keys.take(stored) if name == "name" else stored
 
@@ -170,7 +174,7 @@ class Page:
             raise Damaged from error
 
     def texts(self, rows: np.ndarray | None = None) -> dict[int, str]:
-        """Give the names, sensors and pseudonyms of all its rows, or of these, by key."""
+        """Return the names, sensors and pseudonyms of all its rows, or of these, by key."""
         keys, lines = self._text_keys, self._texts.split(b"\n")[1:-1]
         if len(keys) != len(lines):
             raise Damaged
@@ -201,7 +205,7 @@ def check_page(texts: bytes, content: bytes) -> None:
 
 
 def pages_in(query: Query, run: Run, test: str = "1", *values: object) -> Iterator[tuple[int, Page]]:
-    """Give the run's pages that pass an SQL test, each after its id."""
+    """Yield the run's pages that pass an SQL test, each after its id."""
     unpacker = zstandard.ZstdDecompressor()
     statement = f"SELECT rowid, texts, content FROM conversations WHERE run = ? AND {test}"
     return ((id, Page(texts, content, unpacker)) for id, texts, content in query(statement, run.id, *values))
@@ -213,12 +217,12 @@ def page_with(query: Query, id: int) -> Page:
 
 
 def places_of(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
-    """Give the 58-bit numbers by which peers are ordered. A network's addresses have a range of them."""
+    """Return the 58-bit numbers by which peers are ordered. A network's addresses have a range of them."""
     return np.asarray(np.where(tops == 0, np.minimum(bottoms, 1 << 48), np.maximum(tops, 1 << 48)) >> 6)
 
 
 def host_hashes(keys: np.ndarray) -> np.ndarray:
-    """Give the four bytes that a page lists for each key of an address or a device."""
+    """Return the four-byte hash that a page lists for each key of an address or a device."""
     return np.asarray((keys.view(np.uint64) * _MIXER >> np.uint64(32)).astype("<u4"))
 
 
@@ -243,7 +247,7 @@ def packed(rows: np.ndarray, texts: Mapping[int, str]) -> Iterator[tuple[int, in
 
 
 def _content_of(page: Mapping[str, np.ndarray], text_keys: np.ndarray) -> bytes:
-    """A column is stored as its steps above its least value, in as few bytes as they need.
+    """Pack a page. A column is stored as its differences from its least value, in as few bytes as they need.
 
     A name is stored as the place of its key among the page's texts.
     """

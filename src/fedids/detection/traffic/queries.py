@@ -53,7 +53,8 @@ if TYPE_CHECKING:
     from fedids.detection.store.database import Store
 
 Order = Literal["reported", "last", "first", "flows", "sent", "received"]
-# For each order its columns, each with the way to add up a conversation's rows. The first column counts most.
+# Each order has its columns, and each column the way to add up a conversation's rows. The first column counts
+# most.
 _ORDERS: dict[Order, dict[str, np.ufunc]] = {
     "reported": {"finding": np.maximum, "last": np.maximum},
     "last": {"last": np.maximum},
@@ -62,13 +63,14 @@ _ORDERS: dict[Order, dict[str, np.ufunc]] = {
     "sent": {"sent": np.add},
     "received": {"received": np.add},
 }
-# A quarter of this is longer than any time that a log can give, and a sum with it still has milliseconds.
+# A finding's strength is ranked as this many seconds a step. A quarter step is longer than any time that a
+# log can give, and a sum with it still has milliseconds.
 _STRENGTH_IN_SECONDS = 2e12
 
 
 @dataclass(frozen=True)
 class Reach:
-    """How far back the memory reaches, and how many of its rows since then were dropped for lack of room."""
+    """How far back the stored traffic goes, and how many of its rows were dropped for lack of room."""
 
     exists: bool = False
     since: datetime | None = None
@@ -134,7 +136,7 @@ class Traffic:
     def conversations(
         self, host: End = None, peer: End = None, tenant: str | None = None, lookups: bool | None = None
     ) -> "pl.DataFrame":
-        """Give all that match, in no order, with the columns of `fedids.detection.traffic.frames.COLUMNS`."""
+        """Return all conversations that match, in no order, with the columns of `traffic.frames.COLUMNS`."""
         import polars as pl
 
         from fedids.detection.traffic.frames import frame_of
@@ -161,9 +163,10 @@ class Traffic:
         offset: int = 0,
         all_within: int = 0,
     ) -> Answer:
-        """Give the first conversations in that order, each with why it was or was not reported.
+        """Return the first conversations in that order, each with why it was or was not reported.
 
-        A name stands for those under it too, and for an asset. If at most `all_within` match, all are given.
+        A name also stands for the names under it, and for an asset. If at most `all_within` match, all are
+        returned.
         """
         with self._reading() as (query, manifest):
             if not manifest:
@@ -211,7 +214,7 @@ class Traffic:
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Query, Manifest | None]]:
-        """Give a connection of its own, whose reads all see one commit."""
+        """Open a connection whose reads all see one commit, and yield it with the manifest."""
         if not (path := self._folder / FILE_NAME).is_file():
             raise no_state_in(self._folder)
         with explaining_damage(self._folder), read_only(path) as db:
@@ -227,7 +230,7 @@ class Traffic:
 
 
 def stored_manifest(query: Query) -> Manifest | None:
-    """The result is None if no detector has yet remembered traffic in this state."""
+    """Return the manifest, or None if no detector has stored traffic in this state yet."""
     if not (notes := query("SELECT value FROM notes WHERE name = ?", NOTE)):
         return None
     # `fedids recover` keeps either all pages or none.
@@ -253,7 +256,7 @@ def _reach_of(manifest: Manifest | None) -> Reach:
 
 
 _Found = list[tuple[int, Page, np.ndarray]]
-"""Pages, each between its id and the places of its wanted rows."""
+"""Pages, each as its id, the page itself, and the places of its wanted rows."""
 
 
 def _by_bucket(
@@ -316,7 +319,7 @@ class _TopConversations:
         self._rows.append(np.stack([keys[at], ids[at].astype(np.uint64), places[at].astype(np.uint64)]))
 
     def _may_rank_within(self, found: _Found, keys: np.ndarray, cutoff: float) -> np.ndarray:
-        """Pass all the rows of each conversation that can rank within the cutoff, and few others."""
+        """Select all rows of each conversation that can rank within the cutoff, and few other rows."""
         name, add = next(iter(self._order.items()))
         if add is np.add:  # no single row tells a sum
             return np.ones(len(keys), bool)
@@ -328,7 +331,7 @@ class _TopConversations:
         return np.asarray(passed[hashes])
 
     def read(self, query: Query, offset: int) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-        """Give the keys of the first conversations from an offset on, with their rows and texts."""
+        """Return the keys of the first conversations from an offset on, with their rows and texts."""
         every = np.concatenate(self._rows, axis=1)
         _, ids, places = every[:, np.isin(every[0], self._keys[offset:])]
         order, starts = grouped(ids)
@@ -352,7 +355,7 @@ def _only(found: _Found, wanted: np.ndarray) -> _Found:
 
 
 def _rank(name: str, values: np.ndarray) -> np.ndarray:
-    """The lowest rank comes first."""
+    """Turn a column's values into ranks, of which the lowest comes first."""
     if name == "finding":
         return np.asarray(-_STRENGTH_IN_SECONDS * strengths_of(values))
     return np.asarray(values if name == "first" else -1.0 * values)

@@ -1,4 +1,4 @@
-"""The summary of a conversation's flows on one day. Two rows of one day add up to one."""
+"""A stored row sums up one conversation's flows on one day. Two rows of one day can be merged into one."""
 
 import math
 import socket
@@ -18,7 +18,7 @@ _IDENTITY = (
     ("device", "i8"),  # the engine's key of the source, which a device keeps at every address
     ("host_top", "u8"),  # the high and the low half of the source's address
     ("host", "u8"),
-    ("peer_top", "u8"),  # and of the destination's. A lookup has zeros.
+    ("peer_top", "u8"),  # the same for the destination's address, which is zero for a lookup
     ("peer", "u8"),
     ("name", "i8"),  # the key of a text, or zero
     ("port", "i4"),
@@ -34,8 +34,8 @@ _FIGURES = (
     ("count", "u4", np.add),  # its flows, lookups or late handshakes
     ("answered", "u4", np.add),
     ("failed", "u4", np.add),
-    ("listed", "u4", np.add),  # those that have matched an indicator
-    ("leads", "u4", np.add),  # and those that have matched a lead
+    ("listed", "u4", np.add),  # how many of them have matched an indicator
+    ("leads", "u4", np.add),  # how many of them have matched a lead
     ("rule", "u4", np.maximum),  # the suppression that took one of its flows
     ("facts", "u4", np.bitwise_or),
     ("signs", "u4", np.bitwise_or),  # see `fedids.detection.peers.signs`
@@ -54,14 +54,14 @@ FIELDS = ROW.names or ()
 FROM_HOME, TO_HOME = 1 << 0, 1 << 1
 LOOKUP = 1 << 31
 LATE_NAME = 1 << 30  # a handshake or request was read after its flow, which counts under the address
-# These hold for at least one.
+# These bits hold for at least one of its flows.
 REQUEST = 1 << 4
 BROADCAST, FLOOD = 1 << 5, 1 << 6
 ROUTINE, BARELY_SAMPLED = 1 << 7, 1 << 8
 MANY_CALLS, REGULAR = 1 << 9, 1 << 10
 COMPLETED, REAL = 1 << 11, 1 << 12
 KNOWS_SENT, KNOWS_RECEIVED = 1 << 13, 1 << 14
-# What has lowered a finding.
+# These bits say what has lowered a finding.
 POPULAR, ESTABLISHED, GATEWAY, ROLE = (1 << bit for bit in range(15, 19))
 
 # A text that is no address has a number in 100::/8. See `fedids.core.addresses.pseudonym_of`.
@@ -71,7 +71,7 @@ _SEGMENT = (1 << 48) - 1
 
 
 def merged(rows: np.ndarray, *, by_part: bool) -> np.ndarray:
-    """Give one row for each conversation, or for each of its parts."""
+    """Merge rows into one for each conversation, or with `by_part` one for each of its parts."""
     keys = rows["conversation"] + (rows["part"].astype(np.uint64) * _MIXER if by_part else 0)
     order, starts = grouped(keys)
     if len(starts) == len(rows):
@@ -83,7 +83,7 @@ def merged(rows: np.ndarray, *, by_part: bool) -> np.ndarray:
 
 
 def grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the order that sorts unsigned keys, and the places in it at which each distinct key begins."""
+    """Return the order that sorts unsigned keys, and the places in it at which each distinct key begins."""
     # Sorting is much quicker than ranking, so each key's place rides in its low bits. That fails if keys
     # differ only there, as well-mixed ones hardly ever do.
     low = np.uint64((1 << len(keys).bit_length()) - 1)
@@ -98,7 +98,7 @@ def starts_in(ordered: np.ndarray) -> np.ndarray:
 
 
 def distinct(keys: np.ndarray) -> np.ndarray:
-    """Give the same as `np.unique`, which takes several times as long."""
+    """Return the same as `np.unique`, which takes several times as long."""
     ordered = np.sort(keys)
     return np.asarray(ordered[starts_in(ordered)])
 
@@ -110,22 +110,22 @@ def finding_codes(marks: np.ndarray, segments: np.ndarray) -> np.ndarray:
 
 
 def strengths_of(codes: np.ndarray) -> np.ndarray:
-    """A row without a finding has a negative strength."""
+    """Return the strength in each code. A row without a finding has a negative strength."""
     return np.asarray(((codes >> 56) - 1) / 4)
 
 
 def least_code(strength: float) -> int:
-    """Give the lowest code of the findings that are stronger than this."""
+    """Return the lowest code of the findings that are stronger than this."""
     return (math.floor(4 * strength) + 2) << 56
 
 
 def topic_of(code: int) -> int:
-    """A finding that is no behaviour's has zero."""
+    """Return the topic of a code's behaviour, or zero if the finding is no behaviour's."""
     return code >> 48 & 255
 
 
 def segments_of(code: int) -> tuple[int, int]:
-    """Give the lowest and the highest key that the segment of a finding can have."""
+    """Return the lowest and the highest key that the segment of a finding can have."""
     low = int.from_bytes(((code & _SEGMENT) << 16).to_bytes(8), signed=True)
     return low, low + 0xFFFF
 
@@ -135,12 +135,12 @@ def address_keys(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
 
 
 def is_pseudonym(tops: np.ndarray) -> np.ndarray:
-    """The low half of such an address is the key of its text."""
+    """Tell which addresses stand in for other text. The low half of such a one is the key of its text."""
     return np.asarray(tops >> np.uint64(56) == PSEUDONYMS)
 
 
 def address_text(top: int, bottom: int, texts: Mapping[int, str] | None = None) -> str:
-    """Spell an address. `texts` have the pseudonyms."""
+    """Write an address as text. `texts` has the texts that pseudonyms stand for."""
     if texts and top >> 56 == PSEUDONYMS and (text := texts.get(bottom - (bottom >> 63 << 64))):
         return text
     if top == 0 and bottom >> 32 == IPV4 >> 32:

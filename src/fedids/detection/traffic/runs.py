@@ -1,6 +1,6 @@
-"""Adding runs to the store, and keeping them few, within their days, and within their room.
+"""Writing runs of rows to the store, merging them so that they stay few, and dropping old or excess rows.
 
-Pages are written ahead of the detector's commit, which stays short. They count only once that commit has
+Pages are written ahead of the detector's commit, which so stays short. They count only once that commit has
 stored a manifest that names their run.
 """
 
@@ -52,12 +52,12 @@ class Runs:
         self._compact(_MERGED_A_ROW * len(rows))
 
     def divide_recent(self) -> None:
-        """Afterwards each bucket has all the rows of its conversations."""
+        """Move the recent rows into their buckets, so that each has all the rows of its conversations."""
         if recent := self._of(RECENT):
             self._divide(*self._take(recent))
 
     def read(self, bucket: int) -> tuple[np.ndarray, dict[int, str]]:
-        """Give a bucket's rows, which are not added up yet, and their texts."""
+        """Return a bucket's rows, which are not merged yet, and their texts."""
         return self._read(self._of(bucket))
 
     def save(self) -> None:
@@ -82,7 +82,7 @@ class Runs:
         return rows[:count], texts
 
     def _take(self, runs: Sequence[Run]) -> tuple[np.ndarray, dict[int, str]]:
-        """Give the runs' rows added up. The runs count no more."""
+        """Remove the runs from the manifest, and return their merged rows and their texts."""
         rows, texts = self._read(runs)
         self._replaced += [run.id for run in runs]
         self.manifest.runs = [run for run in self.manifest.runs if run not in runs]
@@ -138,7 +138,10 @@ def _in_order(rows: np.ndarray) -> np.ndarray:
 
 
 def _due(runs: list[Run]) -> list[Run]:
-    """Of too many runs, give those to merge. A large old one waits until the later ones are as large."""
+    """Return the runs to merge, if there are too many.
+
+    A large old one waits until later ones are as large.
+    """
     if len(runs) <= _MOST_RUNS:
         return []
     outgrown = (at for at, run in enumerate(runs) if run.rows <= sum(later.rows for later in runs[at + 1 :]))
@@ -146,10 +149,10 @@ def _due(runs: list[Run]) -> list[Run]:
 
 
 def _turns(rows: np.ndarray) -> np.ndarray:
-    """Give each row the round in which it gets room, if each share takes its latest row each round.
+    """Return the round in which each row gets room, if every share takes its latest row in each round.
 
-    A host has a share for each kind of row, so that its own sweep or tunnel erases nothing else of it. Hosts
-    that have completed no handshake may be forged, and so take their turns within common shares.
+    A host has a share for each kind of row, so that its own sweep or tunnel erases none of its other traffic.
+    Hosts that have completed no handshake may be forged, and so take their turns within common shares.
     """
     facts, count = rows["facts"], rows["count"]
     traits = (facts & fields.LOOKUP > 0, facts & fields.FROM_HOME > 0, rows["failed"] == count, count > 1)
@@ -161,7 +164,7 @@ def _turns(rows: np.ndarray) -> np.ndarray:
 
 
 def _places_within(groups: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """Give each row's place in its group, in the order of the ranks."""
+    """Return each row's place in its group, in the order of the ranks."""
     order, places = np.lexsort((ranks, groups)), np.empty(len(groups), np.int64)
     starts = starts_in(groups[order])
     places[order] = np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order)))

@@ -1,4 +1,4 @@
-"""Which conversations a query asks for, as a test of pages in SQL and a test of their rows."""
+"""Turning a query for conversations into an SQL test of pages, and a test of their rows."""
 
 import re
 from collections import defaultdict
@@ -53,7 +53,7 @@ class _Addresses:
 
 @dataclass(frozen=True)
 class Question:
-    """What is asked of the remembered traffic. What is None does not matter."""
+    """A query of the stored traffic. A field that is None does not restrict it."""
 
     host: End = None
     """The source. It may be a device's name or MAC address too, and stands for its device at any address."""
@@ -62,16 +62,16 @@ class Question:
     tenant: str | None = None
     """The empty name stands for the sensors that belong to no tenant."""
     lookups: bool | None = None
-    """Whether DNS lookups are wanted in place of connections. Left out, only a name has both."""
+    """Whether DNS lookups are wanted in place of connections. If None, a name gets both."""
     port: int | None = None
-    """A lookup has that of DNS."""
+    """The destination port. A lookup has port 53."""
     to_home: bool | None = None
     nameless: bool = False
-    """Only flows without a trusted name."""
+    """Whether only flows without a trusted name are wanted."""
 
 
 class Selection:
-    """A question about a state that has these tenants and devices."""
+    """A `Question`, prepared for a state that has these tenants and devices."""
 
     def __init__(
         self, question: Question, tenants: Sequence[str | None], devices: Mapping[int, Device]
@@ -81,7 +81,7 @@ class Selection:
         self._devices = [key for key, one in devices.items() if isinstance(host, str) and one.is_called(host)]
         self._names = _names_of(peer) if isinstance(peer, str) and not parse_network(peer) else None
         self._question, tenant, lookups = question, question.tenant, question.lookups
-        # The ranges that fields must lie in. A tenant without any traffic has a place that no row has.
+        # A row's fields must lie in these ranges. A tenant without any traffic gets a number that no row has.
         self._ranges = {"facts": (rows.LOOKUP, 2 * rows.LOOKUP) if lookups else (0, rows.LATE_NAME - 1)}
         if self._names and not lookups:
             self._ranges["facts"] = 0, 2 * rows.LOOKUP if lookups is None else rows.LOOKUP - 1
@@ -89,7 +89,7 @@ class Selection:
             self._ranges["tenant"] = (place := [*tenants, tenant].index(tenant or None), place)
 
     def pages(self) -> tuple[str, list[object]]:
-        """Give a test that every page passes which has such a row, and its values."""
+        """Return an SQL test that every page with a wanted row passes, and its values."""
         # Lookups have no peer's address, and so come first in a run.
         tests: dict[str, Collection[object]] = {"low = 0" if self._question.lookups else "1": ()}
         if (hosts := self._hosts) and hosts.low == hosts.high:
@@ -135,7 +135,7 @@ class Selection:
 
 
 def as_typed(question: Question, query: Query) -> list[Question]:
-    """Give the questions that a person means. A domain has the names under it, and an asset its addresses."""
+    """Expand a question as a person means it: a domain has the names under it, and an asset its addresses."""
     if question.lookups and isinstance(question.peer, str) and parse_network(question.peer):
         raise FedidsError("lookups are kept by host and name, and not by resolver. Give a name as the peer.")
     questions = [question]
@@ -154,7 +154,9 @@ def as_typed(question: Question, query: Query) -> list[Question]:
 
 
 def _assets_named(name: str, query: Query) -> Iterator[tuple[Any, str | None]]:
-    """Give each network of the assets that have this name, and their single addresses as lists, by tenant."""
+    """Yield each network of the assets that have this name, and a list of their addresses, with
+    the tenant.
+    """
     singles = defaultdict[str | None, list[str]](list)
     statement = "SELECT low, high, tenant FROM assets WHERE name = ? COLLATE NOCASE"
     for low, high, tenant in query(statement, printable(name.strip())):
@@ -177,7 +179,7 @@ def check_end(option: str, text: str | None) -> None:
 
 
 def _names_of(text: str) -> tuple[str, bool]:
-    """Give a name in its plain spelling, and whether the names under it are meant too."""
+    """Return a normalised name, and whether the names under it are meant too."""
     if not text.isascii():
         from fedids.detection.peers.name_patterns import plain_name  # it imports Polars
 

@@ -1,6 +1,7 @@
-"""What compromised hosts do, as their summaries show it. Only one behaviour needs a model.
+"""The behaviours are the detectors that work on summaries of traffic. Only one of them needs a model.
 
-`fedids.detection.detectors.loops` calls each one's `observe`.
+Each module has a compiled `observe`, which `fedids.detection.detectors.loops` calls, and a `Behaviour` that
+puts its findings into words.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The Internet's constant scanning, which reaches every public address and is worth one line a day."""
+"""The Internet's constant scanning reaches every public address, so it is reported as one low incident."""
 
 from fedids.core.compiled import inlined
 from fedids.core.text import listed
@@ -13,13 +13,13 @@ from fedids.detection.state.tables.hash_table import key_of
 from fedids.detection.state.tables.windows import Windows, add, add_distinct, sum_of, total
 
 KIND = marks.kind(topics.BACKGROUND, "scan")
-# The figures: the sources, and the two ports that were probed most.
+# The figures are the number of sources, and the two ports that were probed most.
 _SOURCES, _PORT, _SECOND_PORT = range(3)
 
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
-    """For a probe from outside."""
+    """Count a probe from outside."""
     summary = add_distinct(windows, key_of(event, topics.BACKGROUND, 0), event.source, event, DAY)
     figures, port = summary.figures, events.service_port(event) if not events.is_icmp(event) else 1
     probes = sum_of(add(windows, key_of(event, topics.PROBED_PORTS, port), event, DAY, 1.0).values)

@@ -1,4 +1,4 @@
-"""What each behaviour says about itself, besides its compiled `observe`."""
+"""The Python side of a behaviour: its name, and the function that puts its findings into words."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,23 +9,26 @@ from fedids.detection.state.marks import Kind
 
 @dataclass(frozen=True)
 class Facts:
-    """What one incident holds of a finding. The addresses, port and names are those of one of its flows."""
+    """What a behaviour is given to describe a finding.
+
+    Addresses, port and names are from one of its flows.
+    """
 
     flows: int
     seconds: float
-    """From the first start to the last."""
+    """The time from the first flow's start to the last flow's start."""
     lasted: float
-    """From the first start to the last end."""
+    """The time from the first flow's start to the last flow's end."""
     figures: Sequence[float]
-    """As they were when the finding was last at its strongest."""
+    """The behaviour's own numbers, as they were when the finding was last at its strongest."""
     judged_flows: int
-    """The flows up to then."""
+    """The number of flows at the time of `figures`."""
     dst_ip: str
     port: int | None
     protocol: int | None
     to_home: bool
     name: str | None
-    """The domain, if the flows had many names under it."""
+    """The peer's name, or its domain if the flows had many names under that."""
     domain: str | None
     proxied: bool
     sampled: bool = False
@@ -34,7 +37,7 @@ class Facts:
 
     @property
     def peer(self) -> str | None:
-        """The peer's address. A proxy's is not that."""
+        """The peer's address, or None if `dst_ip` is only a proxy's."""
         return None if self.proxied else self.dst_ip
 
     @property
@@ -48,7 +51,7 @@ class Facts:
 
     @property
     def calls(self) -> str:
-        """Such as "12 calls to 192.0.2.1:443 in 3 hours". A finding's day may have had only one so far."""
+        """A phrase such as "12 calls to 192.0.2.1:443 in 3 hours"."""
         return (
             f"{self.flows:,} calls to {self.service} in {self.span}"
             if self.flows > 1
@@ -66,12 +69,12 @@ class Description:
     name: str | None = None
     numbers: Mapping[str, float] = field(default_factory=dict)
     title: str | None = None
-    """It replaces the behaviour's own."""
+    """A title to use in place of the behaviour's own."""
     to_home: bool | None = None
     """Whether its many targets are home hosts, if the behaviour can have either kind."""
     ports: tuple[int, ...] = ()
     about: str | None = None
-    """See `fedids.detection.incidents.Evidence`."""
+    """The value for `Evidence.about`."""
 
 
 @dataclass(frozen=True)
@@ -83,14 +86,17 @@ class Behaviour:
     shared: tuple[str, ...] = ("conversation",)
     """The fields of an event that all flows of a finding share. Self-labelling finds them again by these.
 
-    Without any, it lists the conversation of each flow that was marked.
+    If there are none, self-labelling lists the conversation of each flow that was marked.
     """
     flags: int = 0
-    """The flags that they all have."""
+    """The flags that all flows of a finding have."""
     teachable: bool = True
-    """False if only their number gives them away, so that a model would learn to accuse ordinary flows."""
+    """Whether a model can learn from the flows.
+
+    If only their number gives them away, it would learn to accuse ordinary ones.
+    """
     victim: Callable[[Sequence[float], str], str] | None = None
-    """From a finding's figures and one flow's target, the address or prefix that it is aimed at."""
+    """A function from a finding's figures and one flow's target to the address or prefix under attack."""
     size: int | None = None
     """The place of the figure that tells how large a finding is, which a suppression can limit."""
     scattered: bool = False

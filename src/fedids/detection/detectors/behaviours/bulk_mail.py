@@ -1,4 +1,4 @@
-"""A host that is no mail server, and delivers to many outside ones."""
+"""Bulk mail: a host that is no mail server delivers to many outside servers."""
 
 from fedids.core.compiled import inlined
 from fedids.core.text import counted
@@ -17,7 +17,7 @@ _SERVERS, _REFUSED, _CONNECTIONS, _CLIENTS = range(4)
 
 @inlined
 def delivers_mail(thresholds: Record, event: Record) -> bool:
-    """Whether it is a mail server's work, by the source's role or by the clients that it has had so far."""
+    """Tell whether the event is a mail server's work, by its source's role or its clients so far."""
     return bool(
         event.flags & ports.MAIL
         and (event.roles & roles.MAIL_SERVER or event.served >= thresholds.least_clients)

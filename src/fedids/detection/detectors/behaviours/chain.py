@@ -1,7 +1,7 @@
-"""The steps of an infection, which follow one another on a host within minutes.
+"""A chain: several steps of an infection follow one another on a host within minutes.
 
 A loader is fetched from one unknown peer, and reports to others. Ordinary software shows the weaker steps
-too, so without a program or a false name they only add to the score of a beacon that began among them.
+too. So without a program or a false name, they only add to the score of a beacon that began among them.
 """
 
 from fedids.core.compiled import inlined, subroutine
@@ -17,7 +17,8 @@ from fedids.detection.state.tables.hash_table import find, key_of, mix, renewed
 from fedids.detection.state.tables.windows import Windows, add_distinct, sum_of
 
 KIND = marks.kind(topics.CHAIN, "botnet", marks.LESS_AT_A_GATEWAY)
-# A host's summary has the time of each step in its values, in seconds from its `first`, or zero.
+# A host's summary has the time of each of these steps in its `values`, in seconds from its `first`, or zero.
+# Its `bucket` is the time of its latest mark, and `claimed` counts its findings.
 _STEPS = (
     *(parts.PROGRAM, parts.FALSE_NAME, parts.BARE_ADDRESS, parts.UNUSUAL_PORT),
     *(parts.POSTED, parts.SELF_SIGNED, parts.RARE_CLIENT, parts.ADDRESS_CHECK),
@@ -33,6 +34,7 @@ SHOWN_BY = _SUSPECT | signs.BARE | signs.ADDRESS_CHECK
 
 @inlined
 def _steps_of(event: Record) -> int:
+    """Return the steps that the event shows, as parts of a score."""
     shown = event.signs
     if not shown & _SUSPECT and shown & (signs.BARE | signs.NAMED) != signs.BARE:
         return parts.ADDRESS_CHECK if shown & signs.ADDRESS_CHECK else 0
@@ -50,7 +52,10 @@ def _steps_of(event: Record) -> int:
 
 @subroutine
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
-    """A conversation takes each step once, so a program that runs all day counts only when it starts."""
+    """Add the event's steps to its host's chain.
+
+    A conversation takes each step once, so a program that runs all day counts only when it starts.
+    """
     if event.signs & signs.VENDOR or event.roles & roles.PEER_TO_PEER:
         return
     key, window = key_of(event, topics.CHAIN, event.source), windows.thresholds.chain_window

@@ -1,6 +1,7 @@
-"""More flows or packets to one target than any client needs, from one source or from many.
+"""A flood: one source or many send a target more flows or packets than any client needs.
 
-These are counted in whole connections, which a sample does not show. Floods at a high rate are `volumetric`.
+These floods are counted in whole connections, which a sample does not show. `volumetric` measures floods by
+their rate.
 """
 
 from typing import Any
@@ -33,13 +34,17 @@ def _is_unanswered(event: Record) -> bool:
 
 @inlined
 def _is_empty(event: Record) -> bool:
-    """A forged source never completes a connection, even where the target answers it."""
+    """Tell whether the flow came to nothing. A forged source never completes one, even if it is answered."""
     return _is_unanswered(event) or events.is_half_open(event)
 
 
 @inlined
 def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
-    """`rushed` is the outbound conversation's figure. Few flows have enough of it to need a summary."""
+    """Count a flow towards a flood from its source.
+
+    `rushed` is how many flows in a row of an outbound conversation came at a flood's pace, or -1 for other
+    traffic. Few conversations have enough of them to need a summary.
+    """
     thresholds = windows.thresholds
     if event.sampling > 1:
         return
@@ -70,6 +75,7 @@ def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
 
 @inlined
 def observe_target(windows: Windows, event: Record) -> None:
+    """Count an empty flow towards a flood from many sources."""
     thresholds = windows.thresholds
     if event.flags & events.FLOODING or event.sampling > 1 or not _is_empty(event):
         return

@@ -14,8 +14,10 @@ from fedids.detection.state.tables.windows import Windows, add, sum_of
 
 KIND = marks.kind(topics.GUESSING, "brute-force", marks.ONE_PEER | marks.FADES_WITH_AGE)
 _LOGINS = ports.REMOTE_LOGINS | ports.ROUTINE_LOGINS
-# The figures: the tries in the day and the most in an hour, the usual bytes of one and the share that has
-# them, whether there has been a real session, and that session's bytes and seconds if it followed the tries.
+# The figures are:
+# - the tries in the day, and the most in an hour;
+# - the usual bytes of a try, and the share of tries that have about those;
+# - whether there has been a real session, and its bytes and seconds if it followed the tries.
 _TRIES, _FASTEST, _USUAL, _ALIKE, _HAD_SESSION, SESSION_BYTES, _SESSION_SECONDS = range(7)
 # A job that logs in with a key many times, and then copies a file, looks the same. So this is never critical.
 _SESSION = 0.5
@@ -23,7 +25,7 @@ _SESSION = 0.5
 
 @inlined
 def count_transfers(windows: Windows, event: Record) -> None:
-    """An FTP client that has logged in moves its files over connections of their own, either way."""
+    """Count an FTP client's data connections, in either direction. They show that it has logged in."""
     if not (events.is_tcp(event) and event.flags & events.ANSWERED):
         return
     if event.dst_port == ports.FTP or event.dst_port >= ports.HIGH:
@@ -77,7 +79,7 @@ def observe(windows: Windows, event: Record) -> None:
         and not figures[_HAD_SESSION]
         and (long or size >= thresholds.session_ratio * figures[_USUAL])
     ):
-        # Only the first session can follow a guess: who has logged in before has the key.
+        # Only the first session can follow a guess, since whoever has logged in before has the password.
         figures[_HAD_SESSION] = True
         if guessing and (remote or strength):
             figures[SESSION_BYTES], figures[_SESSION_SECONDS] = size, seconds

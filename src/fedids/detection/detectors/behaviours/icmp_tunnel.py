@@ -1,4 +1,4 @@
-"""Data carried in ICMP echoes. A ping is small, and its reply is a copy of it."""
+"""An ICMP tunnel carries data in echoes. An ordinary ping is small, and its reply is a copy of it."""
 
 from fedids.core.compiled import inlined
 from fedids.detection import wording
@@ -11,13 +11,13 @@ from fedids.detection.state.tables.hash_table import key_of
 from fedids.detection.state.tables.windows import BUCKETS, Windows, add, sum_of
 
 KIND = marks.kind(topics.ICMP_TUNNEL, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE)
-# The figures: the large packets, their bytes, and those of them whose replies had another size.
+# The figures are the large packets, their bytes, and those of them whose replies had another size.
 _PACKETS, _BYTES, _UNLIKE = range(3)
 
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
-    """For a finished flow of echo requests to the outside."""
+    """Count a finished flow of echo requests to the outside."""
     thresholds, replied = windows.thresholds, event.packets_received > 0
     request = known(event.sent) / event.packets_sent
     reply = known(event.received) / event.packets_received if replied else request

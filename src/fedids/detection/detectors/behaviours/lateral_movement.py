@@ -1,4 +1,6 @@
-"""A home host that reaches the administrative ports of many others, which it did not use before."""
+"""Lateral movement: a home host reaches the administrative ports of many others that it did not
+use before.
+"""
 
 from fedids.core.compiled import inlined
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
@@ -11,8 +13,8 @@ from fedids.detection.state.tables.hash_table import Table, key_of, mix, renewed
 from fedids.detection.state.tables.windows import FIGURES, Windows, add_distinct, sum_of
 
 KIND = marks.kind(topics.LATERAL_MOVEMENT, "exploit")
-# The figures: the hosts, whether the site was known before, the services reached, and from there on the
-# ports.
+# The figures are the hosts reached, whether the site had been watched before, the services reached, and from
+# `_PORTS` on the ports.
 _HOSTS, _KNOWN, _REACHED, _PORTS = range(4)
 
 

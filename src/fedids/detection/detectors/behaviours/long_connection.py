@@ -1,4 +1,4 @@
-"""A connection to the outside that stays open for hours, as a remote shell does."""
+"""A long connection goes to the outside and stays open for hours, as a remote shell does."""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
@@ -21,7 +21,7 @@ _SECONDS, _SENT, _OPEN = range(3)
 
 @inlined
 def count_connection_once(windows: Windows, mark: Record, event: Record) -> None:
-    """A connection that is open is logged again and again. Only its first mark counts it as a flow."""
+    """Let only a connection's first mark count as a flow, since an open one is logged again and again."""
     key = key_of(event, topics.OPEN_CONNECTIONS, mix(mix(mark.key, event.src_port), int(event.start)))
     seen = renewed(windows.members, key, event, limits.CALLS_LAST)
     if seen.bucket:

@@ -1,4 +1,4 @@
-"""A host that tries many ports of another, most of which are closed."""
+"""A port scan: a host tries many ports of another, and most of them are closed."""
 
 from fedids.core.compiled import inlined
 from fedids.core.text import listed
@@ -13,8 +13,8 @@ from fedids.detection.state.tables.hash_table import find, key_of, mix, renewed
 from fedids.detection.state.tables.windows import FIGURES, Windows, add, add_distinct, sum_of
 
 KIND = marks.kind(topics.PORT_SCAN, "scan", marks.ONE_PEER)
-# The figures: the closed and the open ports, the lowest closed one, the only source port or -1, and from
-# there on the first open ports.
+# The figures are the numbers of closed and open ports, the lowest closed port plus one, the only source port
+# or -1, and from `_LISTED` on the first open ports.
 _CLOSED, _OPEN, _LOWEST, _CLIENT, _LISTED = range(5)
 
 
@@ -26,7 +26,8 @@ def observe(windows: Windows, event: Record) -> None:
         return
     key = key_of(event, topics.PORT_SCAN, mix(event.source, event.target))
     if failed:
-        # Most pairs fail on one port only, which a small row remembers.
+        # Most pairs of hosts fail on one port only, so that is kept in a small row. Its `bucket` is the port
+        # plus two, or -1 once the pair has a summary.
         first = renewed(windows.members, key, event, DAY)
         if first.bucket == 0 or first.bucket == event.dst_port + 2:
             first.bucket = event.dst_port + 2

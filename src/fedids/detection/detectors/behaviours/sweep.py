@@ -1,4 +1,4 @@
-"""A host that tries one port on many others, most of which do not answer."""
+"""A sweep: a host tries one port on many others, and most of them do not answer."""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
@@ -18,7 +18,7 @@ _FEWER, _NEARLY_ALL = 3, 0.9
 
 @inlined
 def is_probe(event: Record) -> bool:
-    """Whether it is a request that was not accepted, or of which only a SYN was sampled.
+    """Tell whether the event is a request that was not accepted, or of which only a SYN was sampled.
 
     One such SYN says nothing. But real connections have many other packets, so a sample of them is never
     mostly SYNs.
@@ -29,13 +29,13 @@ def is_probe(event: Record) -> bool:
 
 @inlined
 def is_accepted(event: Record) -> bool:
-    """Whether it counts against a scan. In a sample, each flow with more than a SYN does."""
+    """Tell whether the event counts against a scan. In a sample, each flow with more than a SYN does."""
     return bool(event.flags & events.REQUEST and (event.sampling > 1 or uses.is_first_in(event, DAY)))
 
 
 @inlined
 def is_scan(thresholds: Record, event: Record, least: float, failures: float, accepted: float) -> bool:
-    """Whether this many failures are enough. In a sample fewer are, if hardly any try was accepted."""
+    """Tell whether this many failures make a scan. In a sample fewer do, if hardly any try was accepted."""
     if event.sampling > 1 and failures >= max(
         least / min(event.sampling, _FEWER), _NEARLY_ALL * (failures + accepted)
     ):
@@ -56,7 +56,7 @@ def strength_of(thresholds: Record, refusals: float, event: Record) -> float:
 
 @inlined
 def explained_by_peers(thresholds: Record, event: Record) -> float:
-    """How many failures on high ports are a search for peers that have left, by the peers that answered."""
+    """Return how many failures on high ports may be a file sharer's search for peers that have left."""
     if (
         events.is_outbound(event)
         and event.dst_port >= ports.HIGH

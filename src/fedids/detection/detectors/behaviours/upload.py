@@ -1,4 +1,4 @@
-"""A host that sends an outside one far more than it gets back."""
+"""A large upload: a host sends an outside peer far more than it gets back."""
 
 from fedids.core.compiled import inlined
 from fedids.core.text import counted
@@ -35,7 +35,7 @@ def _strength_of(thresholds: Record, sent: float) -> float:
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
-    """`conversation` holds the event, unless that is still open."""
+    """Count the event's bytes. `conversation` includes the event already, unless that is still open."""
     ongoing = event.flags & events.ONGOING != 0
     if conversation.sent + ongoing * known(event.sent) < _WORTH_COUNTING * windows.thresholds.low_upload:
         return

@@ -1,4 +1,4 @@
-"""What drove the model, in one flow of each incident."""
+"""Choosing one flow of each incident, and explaining which of its features drove the model."""
 
 import math
 from collections import defaultdict
@@ -15,7 +15,7 @@ from fedids.detection.incidents.recording.updates import Part
 from fedids.detection.state.segments import RANK
 
 Broken = Callable[[str, Exception], None]
-"""Is told of a plug-in that has failed."""
+"""A function that is called with the name and the error of a plug-in that has failed."""
 
 
 def with_drivers(
@@ -61,7 +61,7 @@ def with_drivers(
 
 
 def _subject_of(incident: Incident) -> tuple[str | None, int | None]:
-    """Give the peer and the port of the model's leading finding, as far as it has one."""
+    """Return the peer and the port of the model's leading finding, as far as it has them."""
     return next(((item.peer, item.port) for item in incident.evidence if item.is_of_model), (None, None))
 
 

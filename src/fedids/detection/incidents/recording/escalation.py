@@ -1,6 +1,6 @@
-"""The severity of a host's incidents, as its findings grow stronger one after another.
+"""Raising the severity of a host's incidents, as its findings grow stronger one after another.
 
-The steps are taken in the order of their flows, so the result does not depend on when they were recorded.
+The steps are taken in the order of their flows, so the result does not depend on when they were committed.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -35,7 +35,7 @@ class Step:
 
 
 def total_of(strengths: Mapping[str, float]) -> float:
-    """A host's strength, from each detector's strongest finding on it."""
+    """Return a host's total strength, given each detector's strongest finding on it."""
     added = weight_of((name, strength) for name, strength in strengths.items() if name in _BUILT_IN)
     return max([added, *strengths.values()])
 
@@ -43,10 +43,10 @@ def total_of(strengths: Mapping[str, float]) -> float:
 def with_severities(
     incidents: Sequence[Incident], before: Mapping[str, Incident], steps: Iterable[Step]
 ) -> list[Incident]:
-    """One host's incidents after the steps. `before` has them as they were, unless they are new.
+    """Return one host's incidents after the steps. `before` has the old ones as they were.
 
     A model's finding may take the lead from another incident. So the evidence is also added up without the
-    model's, and the higher weight stands.
+    model's, and the higher weight counts.
     """
     steps = sorted(steps)
     weights = {one.id: max(one.weight, one.strongest) for one in incidents}

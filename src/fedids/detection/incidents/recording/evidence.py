@@ -1,4 +1,4 @@
-"""A segment in words and numbers, in the light of what is known about its peer."""
+"""Turning a segment into `Evidence`: its text and numbers, and what is known about its peer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,9 +27,10 @@ from fedids.detection.state.conversations import STEPS
 from fedids.detection.state.segments import TIMES
 from fedids.detection.thresholds import Weights
 
-# A large site has thousands of them each day.
+# A low finding keeps fewer times, since a large site has thousands of such findings each day.
 _TIMES_OF_A_LOW_FINDING = 64
 DISPUTE = "it claimed to call"
+"""These words in a finding's text show that its name was disputed. No stored field says so."""
 _PARTS = {name: name.replace("_", " ") for name in Weights.model_fields} | {
     "no_timer": "no round period",
     "persistent_port": "persistent on that port",
@@ -67,7 +68,8 @@ class Reputation:
         is_own_address = not flow.signs & (signs.PROXIED | signs.TENANT)
         if is_own_address and (vendor := knowledge.vendor_of(flow.dst_ip)):
             return cls(f"the address is in a service range of {vendor}")
-        # A vouch speaks of calls to one peer, and no ordinary software claims a false name for those.
+        # A vouch is about regular connections to one peer, and no ordinary software claims a false name for
+        # those.
         is_poller = row["traits"] & marks.ONE_PEER and marks.FAMILIES[row["family"]] == "botnet"
         if vouches is None or not is_poller or flow.signs & signs.FALSE_NAME:
             return cls()
@@ -83,6 +85,7 @@ class Reputation:
         return Reputation(self.vendor)
 
     def lowered(self, strength: float) -> float:
+        """Return a finding's strength in the light of this reputation."""
         if self.vendor:
             return limits.LEAST_STRENGTH
         if self.vouch and strength >= 1:
@@ -104,7 +107,7 @@ class Reputation:
 
 
 def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> Evidence:
-    """It speaks of all the segment's flows. `shared` says that its source has no incident of its own."""
+    """Describe all the flows of a behaviour's segment. `shared` says that its source has no own incident."""
     behaviour = BEHAVIOURS[row["detector"]]
     many_names = flow.signs & signs.MANY_NAMES and flow.dst_ip
     name = flow.domain if many_names else flow.trusted_name
@@ -177,7 +180,7 @@ def _name_notes(flow: Flow) -> list[str]:
 
 
 def _score(row: Row, reputation: Reputation) -> list[str]:
-    """A finding that is low whatever its score need not give it."""
+    """List the parts of a score, unless the finding is low whatever its score."""
     if not row["parts"] or reputation.vendor:
         return []
     return [SCORE_LABEL + ", ".join(f"{_PARTS[name]} {weight:g}" for name, weight in row["parts"].items())]
@@ -210,7 +213,7 @@ def _context_notes(row: Row) -> list[str]:
 def of_flows(
     row: Row, finding: Finding, incident: Incident, old: Evidence | None, ends: Mapping[str, int]
 ) -> Evidence:
-    """Flows that were judged one by one add to those before them. `ends` counts all of them by peer."""
+    """Add a segment of flows that were scored alone to the `old` evidence. `ends` counts all by peer."""
     name = finding.name
     count = row["unrecorded"] + (old.count if old else 0)
     completed = row["unrecorded_completed"] + (old.numbers.get("completed", 0) if old else 0)
@@ -270,7 +273,7 @@ def _where(incident: Incident, ends: Mapping[str, int], port: int | None) -> str
 
 
 def _latest(row: Row, most: int) -> tuple[tuple[float, ...], tuple[int, ...]]:
-    """Give the starts of the segment's latest marks, as many as its ring holds, and the bytes of each."""
+    """Return the starts of the segment's latest marks, as many as its ring holds, and the bytes of each."""
     places = np.arange(row["marks"] - min(most, row["marks"], TIMES), row["marks"]) % TIMES
     places = places[np.argsort(row["times"][places])]
     codes = row["sizes"][places]

@@ -20,27 +20,33 @@ from fedids.detection.limits import BACKGROUND_DAYS, LONGEST_PAUSE
 _LONGEST_PAUSE = LONGEST_PAUSE // PERIOD
 
 # Many outside sources must not make many incidents. Past these numbers in 24 hours, a family's further
-# sources share one incident: that of their common target, or else that of "many hosts". Places are kept free
-# for the sources of strong findings.
+# sources share one incident: that of their common target, or else that of "many hosts". The sources of strong
+# findings have a higher limit.
 _SOURCES_A_TARGET, _STRONG_SOURCES_A_TARGET = 3, 7
 _SOURCES_A_FAMILY, _SCANNERS = 100, 5
-# Nor must an attack on a whole network. Past this many victims in this hour and the last, the prefix is one.
+# An attack on a whole network must not either. Past this many victims in this hour and the last, further ones
+# share their prefix's incident.
 _VICTIMS_A_PREFIX = 3
 
 _FIRST = attrgetter("first")
 _Place = tuple[object, ...]
 _Allowance = tuple[str | None, bool]
-"""A tenant, and whether the findings are a model's."""
+"""What the limits are counted apart for: a tenant, and whether the findings are a model's."""
 
 
 def _place(
     family: str, role: Role, tenant: str | None = None, host: str | None = None, key: int | None = None
 ) -> _Place:
-    """What the spans of one host's incidents of a family have in common. A key is of one tenant already."""
+    """Return what the windows of one host's incidents of a family have in common.
+
+    A key implies its tenant.
+    """
     return (family, role, tenant, host) if key is None else (family, role, key)
 
 
 class Grouper:
+    """Keeps the windows of recent incidents, and finds or opens the one that some flows belong in."""
+
     def __init__(self, windows: Iterable[IncidentWindow] = ()) -> None:
         self.opened = 0
         self._buffer_texts(windows)
@@ -58,7 +64,9 @@ class Grouper:
         key: int | None = None,
         of_model: bool = False,
     ) -> IncidentWindow:
-        """The span of flows that `began` in one period and ended in `period`. A new one has no id yet.
+        """Return the window of flows that `began` in one period and ended in `period`.
+
+        A new one has no id yet.
 
         The source is known by its `key`, if that is given. A model's findings have their own allowance of
         sources and victims, so that they cannot use up that of the behaviours.
@@ -83,7 +91,7 @@ class Grouper:
         return self._used(window)
 
     def place_background(self, family: str, period: int, tenant: str | None) -> IncidentWindow:
-        """The span that the Internet's failed attempts share for some days, whatever the pauses."""
+        """Return the window that the Internet's failed attempts share for some days, whatever the pauses."""
         longest = BACKGROUND_DAYS * PERIODS_A_DAY
         window = self._join(_place(family, "many", tenant), period - longest, period, longest)
         if window is None:
@@ -105,7 +113,7 @@ class Grouper:
         return window
 
     def of_source(self, key: int) -> list[IncidentWindow]:
-        """The remembered spans of the host that has this key."""
+        """Return the recent windows of the host that has this key."""
         return [
             window for family in KINDS for window in self._windows.get(_place(family, "source", key=key), ())
         ]
@@ -132,7 +140,7 @@ class Grouper:
         return "many" if sources(family) >= _SOURCES_A_FAMILY else "source"
 
     def _victim(self, target: str, hour: int, allowance: _Allowance) -> str:
-        """The target of a flood, or the prefix around it if others there have just been flooded."""
+        """Return the target of a flood, or the prefix around it if others there have just been flooded."""
         prefix = prefix_around(target)
         windows = self._windows.get(_place("dos", "target", allowance[0], target), ())
         goes_on = any(window.last // PERIODS_AN_HOUR >= hour - 1 for window in windows)
@@ -144,13 +152,14 @@ class Grouper:
         )
 
     def _opened_in(self, key: _Place, first: int, last: int) -> int:
-        """How many of this key's spans were opened from the first hour to the last."""
+        """Count this key's windows that were opened from the first hour to the last."""
         hours = self._hours.get(key, [])
         return bisect_right(hours, last) - bisect_right(hours, first - 1)
 
     def _join(
         self, place: _Place, began: int, period: int, longest: int = PERIODS_A_DAY
     ) -> IncidentWindow | None:
+        """Extend the nearest window that can take these periods, and return it, or None if there is none."""
         windows = self._windows.get(place)
         if windows is None:
             return None
@@ -184,7 +193,7 @@ class Grouper:
         self._windows: dict[_Place, list[IncidentWindow]] = {}
         self._recent: dict[IncidentWindow, None] = {}
         self.windows: dict[str, IncidentWindow] = {}
-        """By id. Whoever gives a new span its id adds it."""
+        """The windows by their ids. Whoever gives a new window its id must add it here."""
         self._hours: dict[_Place, list[int]] = {}
         for window in windows:
             self._add(window)

@@ -1,4 +1,4 @@
-"""Names for the peers of incidents that were recorded before the log of names was read."""
+"""Naming the peers of incidents that were stored before the log of names was read."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,13 +19,13 @@ _MOST_INCIDENTS = 2000
 class LateNames:
     """Follows the latest incidents that have a peer without a name.
 
-    `key_of` gives the key of an incident's host, or None if that is no longer known.
+    `key_of` returns the key of an incident's host, or None if that is no longer known.
     """
 
     def __init__(self, store: Store, summaries: Summaries, key_of: Callable[[str], int | None]) -> None:
         self._store, self._summaries, self._key_of = store, summaries, key_of
         self._waiting: dict[str, list[tuple[int, str]]] | None = None
-        """By incident, its host's key with each such peer. It is filled from the store once names come."""
+        """Each incident's nameless peers, beside its host's key. This is loaded when the first names come."""
 
     def note(self, incident: Incident) -> None:
         if self._waiting is None:
@@ -40,7 +40,7 @@ class LateNames:
                 del self._waiting[next(iter(self._waiting))]
 
     def newly_named(self) -> Iterator[Incident]:
-        """The incidents for whose peers their hosts now have names."""
+        """Yield the incidents whose hosts now have a name for a peer, with that name added."""
         if self._waiting is None:
             self._waiting = {}
             latest = self._store.run("SELECT id FROM incidents ORDER BY change DESC LIMIT ?", _MOST_INCIDENTS)
@@ -63,6 +63,7 @@ class LateNames:
 
 
 def with_name(item: Evidence, name: str) -> Evidence:
+    """Give evidence its peer's name, and put that before the peer's address in its text."""
     peer = item.peer or ""
     place = service(peer, item.port)
     place = place if place in item.text else peer
@@ -70,5 +71,5 @@ def with_name(item: Evidence, name: str) -> Evidence:
 
 
 def _lacks_name(item: Evidence) -> bool:
-    """A name that was disputed is not lacking."""
+    """Tell whether evidence still needs a name. One whose name was disputed does not."""
     return not (item.name or DISPUTE in item.text)

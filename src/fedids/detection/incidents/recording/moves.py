@@ -10,9 +10,10 @@ _MOST_ADDRESSES = 20
 
 
 def located(incident: Incident, device: Device | None, used: Iterable[str] = ()) -> Incident:
-    """The incident at its device's address. `used` are the sources of its new flows.
+    """Return the incident at its device's address. `used` are the source addresses of its new flows.
 
-    A device without an address stands under its MAC address, so that nothing is done to the next holder.
+    A device without an address is shown by its MAC address, so that nothing is done to the address's next
+    holder.
     """
     if incident.role != "source" or not incident.host or not (device or used):
         return incident

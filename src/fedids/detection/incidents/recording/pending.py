@@ -1,4 +1,4 @@
-"""The segments that have changed since they were last recorded, with the flows that are kept of them."""
+"""Buffering the segments that have changed since the last commit, with the flows that are kept of them."""
 
 import hashlib
 from collections import Counter
@@ -35,12 +35,15 @@ _UNSAVED_COUNTERS = ("fresh", "unrecorded", "unrecorded_completed")
 
 @dataclass(slots=True)
 class Update:
-    """One segment. `row` has the fields of `SEGMENT`, and each `order` is a mark's place among all marks."""
+    """What is new in one segment. `row` has the fields of `SEGMENT`.
+
+    An *order* is a mark's place among all marks since the last commit.
+    """
 
     key: int
     row: dict[str, Any] = field(default_factory=dict)
     opening: Flow | None = None
-    """Its first mark's flow, if that is among the new ones."""
+    """The flow of its first mark, if that is among the new ones."""
     order: int = 0
     strong: bool = False
     rises: list[tuple[int, float, float]] = field(default_factory=list)
@@ -50,23 +53,30 @@ class Update:
     farthest: list[Flow] = field(default_factory=list)
     """The flows whose targets have widened its range."""
     addresses: dict[str, float] = field(default_factory=dict)
-    """Where devices are followed, each source address with the start of its first new flow."""
+    """Each source address, with the start of its first new flow.
+
+    It is filled only if devices are followed.
+    """
     strongest: tuple[int, Flow] | None = None
-    """Its strongest flow after its order, if that is new."""
+    """The order and the flow of its strongest mark, if that is new."""
 
 
 @dataclass(frozen=True)
 class Changes:
-    updates: list[Update]
-    """Those that go on, and then the new ones in order."""
-    findings: dict[int, Finding]
-    """What each `detector` that judges flows alone has said, without its flows."""
-    peers: dict[int, tuple[int, int, float]]
-    """By key, a peer's flows in its segment, how many of them no incident has counted, and its packets."""
-    whole: list[tuple[str, pl.DataFrame]]
-    """After their format, flows as they were read.
+    """All that has changed since the last commit."""
 
-    Each has its `order`, `segment`, and whether it is `kept`.
+    updates: list[Update]
+    """The segments that existed before, and then the new ones in order."""
+    findings: dict[int, Finding]
+    """The per-flow detectors' findings without their flows, by the number in a segment's `detector`."""
+    peers: dict[int, tuple[int, int, float]]
+    """By a peer's key: its flows in its segment, how many of them are new to the incident, and
+    its packets.
+    """
+    whole: list[tuple[str, pl.DataFrame]]
+    """Tables of flows as they were read, each after the name of its format.
+
+    Further columns give each flow's `order`, its `segment`, and whether it is `kept` as a sample.
     """
     suppressed: Counter[int]
     devices: np.ndarray
@@ -74,7 +84,7 @@ class Changes:
 
 
 class Pending:
-    """`rule_names` are the detectors of the site's own rules, in their order."""
+    """Collects marks until a commit takes them. `rule_names` names the site's own rules, in order."""
 
     def __init__(
         self,
@@ -93,7 +103,7 @@ class Pending:
         self._whole: dict[tuple[str, object], list[pl.DataFrame]] = {}
         self._suppressed = Counter[int]()
         self.flows = 0
-        """How many flows are kept here."""
+        """The number of flows that are buffered here."""
 
     @property
     def is_urgent(self) -> bool:
@@ -106,9 +116,9 @@ class Pending:
     def marks_of(
         self, findings: Sequence[Finding], rows: np.ndarray, first_flow_id: int, batch: np.ndarray
     ) -> np.ndarray:
-        """The marks of findings on the flows at these rows of the batch.
+        """Turn findings on the flows at these rows of the batch into marks.
 
-        A shared flow counts for the stronger.
+        A flow that two findings of a family share counts for the stronger one.
         """
         made = [np.zeros(0, marks.MARK)]
         for finding in sorted(findings, key=lambda finding: -finding.strength):
@@ -164,7 +174,7 @@ class Pending:
     def add(
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
+        """Add a batch's marks to their segments. Return those that no rule suppresses, and their outcomes."""
         self.suppressed_events = _NONE_SUPPRESSED
         if len(found) and self._findings:
             found = self._in_context(batch, found)
@@ -196,6 +206,7 @@ class Pending:
     def _keep(
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray
     ) -> None:
+        """Keep the flows of the marks that Python must see, in their segments' updates."""
         flows: list[Any] = [None] * len(found)
         for piece in pieces:
             own, places = piece.places_of(found["event"])
@@ -228,7 +239,7 @@ class Pending:
             self.flows += 1
 
     def take(self) -> Changes:
-        """All that has changed. It then counts as recorded."""
+        """Return all that has changed, and start collecting anew."""
         rows, updates = _taken(self._summaries.segments, _UNSAVED_COUNTERS), []
         names = rows.dtype.names or ()
         columns = {name: rows[name].tolist() for name in names if name not in ("times", "sizes")}
@@ -295,7 +306,7 @@ class Pending:
         return gather(found, ~taken)
 
     def _behaviours_and_figures(self, found: np.ndarray) -> tuple[pl.Series, np.ndarray]:
-        """For each mark, give its behaviour's name, and the figure that tells the size of its finding."""
+        """Return each mark's behaviour by name, and the figure that tells the size of its finding."""
         names = {number: one.name for number, one in BEHAVIOURS.items()}
         names |= {number: one.detector for number, one in self._findings.items()}
         behaviours = pl.Series(found["detector"]).replace_strict(
@@ -357,7 +368,7 @@ class Pending:
 
 
 def _taken(table: GrowingTable, counters: Sequence[str], flag: str = "pending") -> np.ndarray:
-    """The table's rows that have the flag. They lose it, and count from zero again."""
+    """Return the table's rows that have the flag, and reset their flag and `counters` in the table."""
     places = np.flatnonzero(table.rows[flag])
     rows = gather(table.rows, places)
     for name in (flag, *counters):
@@ -367,6 +378,7 @@ def _taken(table: GrowingTable, counters: Sequence[str], flag: str = "pending") 
 
 
 def _written(piece: Piece, places: np.ndarray, names: Sequence[str]) -> pl.DataFrame:
+    """Return these columns of the piece's rows at `places`. A column that the log lacks is null."""
     table, missing = piece.table, [None] * len(places)
     return pl.DataFrame(
         [table[name][places] if name in table else pl.Series(name, missing) for name in names]

@@ -1,4 +1,4 @@
-"""Turning changed segments into new and grown incidents in the store."""
+"""Turning changed segments into new and updated incidents in the store."""
 
 import json
 import math
@@ -40,15 +40,15 @@ from fedids.detection.summaries import Summaries
 from fedids.detection.traffic.devices import Device, devices_in
 from fedids.features.keys import address_keys
 
-# Traffic that was marked false is known again for this long.
+# A false verdict covers the same traffic for this long.
 _VERDICT_LASTS = timedelta(days=30)
 
 LookUp = Callable[[pl.Series], Mapping[str, str]]
-"""Of some outside addresses and names, those that are listed, each with a sentence that says why."""
+"""A function that returns the listed ones of some addresses and names, each with a sentence that says why."""
 
 
 class Recorder:
-    """Writes in the caller's transaction, and keeps the counts of `status`."""
+    """Writes incidents in the caller's transaction, and keeps the counts of `status`."""
 
     def __init__(
         self,
@@ -71,6 +71,7 @@ class Recorder:
         self._devices, self._site = summaries.devices, site
 
     def persist(self, changes: Changes, model_is_shared: bool) -> None:
+        """Put each changed segment into its incident, update the severities, and queue the alerts."""
         self._store.count_suppressed(changes.suppressed)
         self._status.flows_suppressed += changes.suppressed.total()
         self._move(changes.devices)
@@ -125,7 +126,7 @@ class Recorder:
         return devices_in(rows)[0] if rows["expires"][0] else None
 
     def _move(self, devices: np.ndarray) -> None:
-        """Bring the recent incidents of these devices to their addresses, so that they stay one host's."""
+        """Move the recent incidents of these devices to their new addresses, so that they stay one host's."""
         for row, device in zip(devices, devices_in(devices), strict=True):
             for window in self._grouper.of_source(int(row["key"])):
                 is_recent = window.last * PERIOD > row["used"] - _VERDICT_LASTS.total_seconds()
@@ -134,7 +135,7 @@ class Recorder:
                     self._store.save(incident)
 
     def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, IncidentWindow]]:
-        """By incident, its changed segments and its span."""
+        """Return the changed segments and the windows, both by the id of their incident."""
         query = "SELECT key, incident, flow FROM segments WHERE key IN (SELECT value FROM json_each(?))"
         going_on = json.dumps([update.key for update in changes.updates if not update.opening])
         placed = {key: (id, Flow(*json.loads(flow))) for key, id, flow in self._store.run(query, going_on)}
@@ -198,9 +199,10 @@ class Recorder:
         parts: Mapping[str, list[Part]],
         gains: Gains,
     ) -> Iterator[tuple[Incident, Sequence[Incident]]]:
-        """One host's changed incidents with verdict and severity, each beside any whose verdicts it inherits.
+        """Yield one host's changed incidents with verdict and severity, each beside those it inherits a
+        verdict from.
 
-        The host's other incidents are among them if they have changed too, and are added to `before`.
+        The host's other incidents are yielded too if they have changed. All of them are added to `before`.
         """
         first, others, since = incidents[0], [], min(one.first for one in incidents) - _VERDICT_LASTS
         if first.role == "source" and first.host:
@@ -232,7 +234,10 @@ class Recorder:
     def _with_verdict(
         self, old: Incident | None, incident: Incident, verdicts: Sequence[Incident]
     ) -> tuple[Incident, Sequence[Incident]]:
-        """Apply the host's false verdicts to the findings that they cover. Also give those that do."""
+        """Apply the host's false verdicts to the findings that they cover.
+
+        Also return the incidents whose verdicts it newly inherits.
+        """
         was_judged = incident.verdict or any(item.excused is not None for item in incident.evidence)
         if incident.verdict == "true" or not (verdicts or was_judged):
             return incident, ()
@@ -255,7 +260,7 @@ class Recorder:
         self._late_names.note(incident)
 
     def _outgrows_rules(self, old: Incident | None, incident: Incident) -> bool:
-        """Tell whether it has a new finding after an analyst has suppressed an earlier one, and moved on."""
+        """Tell whether the incident has a new finding after an analyst has suppressed an earlier one."""
         known = (
             {(item.detector, item.subject) for item in old.evidence if item.strength >= 1} if old else set()
         )
@@ -278,7 +283,7 @@ class Recorder:
 
 
 def _with_keys(windows: list[IncidentWindow]) -> list[IncidentWindow]:
-    """Earlier releases stored no keys, and knew a host by its address."""
+    """Fill in the keys of windows from earlier releases, which knew a host only by its address."""
     if lacking := [window for window in windows if window.role == "source" and window.key is None]:
         keys = address_keys(pl.Series([window.host for window in lacking], dtype=pl.String))[0]
         for window, key in zip(lacking, keys.view(np.int64).tolist(), strict=True):
@@ -314,7 +319,7 @@ def _steps(incident: Incident, parts: Sequence[Part]) -> Iterator[Step]:
                 most = max(item.strength for item in incident.evidence if item.detector == name)
             for order, strength, _ in part.update.rises:
                 yield Step(order, incident.id, name, min(part.reputation.lowered(strength), most))
-    # The strength of flows that were judged alone is known only once they are added up.
+    # The strength of flows that were scored alone is known only once they are added up.
     names = {part.finding.detector for part in parts if part.finding}
     yield from (
         Step(math.inf, incident.id, item.detector, item.strength)

@@ -1,4 +1,4 @@
-"""The few flows that an incident shows."""
+"""The few sample flows that an incident shows, and their Community IDs."""
 
 import base64
 import hashlib
@@ -31,7 +31,7 @@ class Flow(NamedTuple):
     from_home: bool
     to_home: bool
     identity: str | None
-    """All that the log wrote of it, if that has no time to tell it from others."""
+    """All that the log wrote of the flow, if it has no time to tell it from others."""
     signs: int = 0
     tenant: str | None = None
     source: int | None = None
@@ -65,12 +65,12 @@ def sample_of(flow: Flow) -> Sample:
 
 
 def community_id(flow: Sample) -> str | None:
-    """The flow's Community ID (version 1, seed 0), if the log gives all that it is made of."""
+    """Return the flow's Community ID (version 1, seed 0), if the log gives all that it is made of."""
     return _community_id(flow.src_ip, flow.src_port, flow.dst_ip, flow.dst_port, flow.protocol)
 
 
 def _community_id(src_ip: Any, src_port: Any, dst_ip: Any, dst_port: Any, protocol: Any) -> str | None:
-    """The library's own hashing is slow, so it supplies only the protocols' tables."""
+    """Hash a flow's ends. The library's own hashing is slow, so it supplies only the protocols' tables."""
     one_way = False
     if protocol in _ICMP:
         src_port, dst_port, one_way = _ICMP[protocol].get_port_equivalents(src_port, dst_port)

@@ -1,4 +1,4 @@
-"""An incident after more findings: its flows, its peers and its evidence."""
+"""Updating an incident's counts, peers and evidence with its changed segments."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from fedids.detection.state.tables import topics
 
 _NOTES, _EVIDENCE, _SENSORS, _SOURCES = 3, 12, 8, 5
 _MOST_EVIDENCE = 2 * segments.MOST_FINDINGS
-# Calls in rotation are judged on this many, and so have no more servers at a time.
+# A rotation is measured on this many calls, and so has no more servers than that at a time.
 _ENDS = conversations.RING_CALLS
 # A range is no narrower than this, by IP version, and stays within that version.
 _NARROWEST = {4: 24, 6: 48}
@@ -33,7 +33,7 @@ _NARROWEST = {4: 24, 6: 48}
 
 @dataclass(slots=True)
 class Part:
-    """A segment in its incident, with the `flow` that opened it. A behaviour has no `finding`."""
+    """A changed segment in its incident, with the `flow` that opened it. A behaviour's has no `finding`."""
 
     update: Update
     flow: Flow
@@ -51,20 +51,20 @@ class Part:
         return (end for flow in self.flows for end in (flow.src_ip, flow.peer, flow.trusted_name) if end)
 
     def is_shared_in(self, incident: Incident) -> bool:
-        """Whether its source has no incident of its own, and so is the other end."""
+        """Tell whether its source shares the incident with others, and so is listed as the other end."""
         return incident.role != "source" and self.update.row["grouping"] <= marks.OWN
 
 
 @dataclass(frozen=True)
 class SiteContext:
-    """What a site's settings add to the words of its evidence."""
+    """The site's settings, as far as the text of evidence depends on them."""
 
     rules: SiteRules
     owners: NetworkOwners
     tenants: Tenants
 
     def with_network(self, item: Evidence, tenant: str | None) -> Evidence:
-        """Say whose network an outside peer is in. Only from medium on does the text say it too."""
+        """Add whose network an outside peer is in. From medium strength on, the text says it too."""
         home = self.tenants.get(tenant, self.tenants[None]).home
         if not item.peer or item.peer in home or not (network := self.owners.of(item.peer)):
             return item
@@ -79,6 +79,7 @@ def updated(
     listings: Mapping[str, str],
     site: SiteContext,
 ) -> Incident:
+    """Return the incident with its changed segments added. `peers` is `Changes.peers`."""
     rows = [part.update.row for part in parts]
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
     # Public lists name most of the Internet's scanners, which makes those no less a part of the background.
@@ -199,10 +200,10 @@ def _busiest(
     alone: bool = False,
     most: int = PEERS,
 ) -> dict[str, int]:
-    """Add the parts' flows to those `known` for each other end. Flows that were judged one by one add up.
+    """Add the parts' flows to those `known` for each other end, and return the `most` busy ends.
 
-    Behaviours may cover the same flows, so their largest count stands. A finding that is counted `alone`
-    also keeps the flows that another has counted for the incident.
+    Flows that were scored alone add up. Behaviours may cover the same flows, so their largest count is taken.
+    With `alone`, a finding also keeps the flows that another has counted for the incident.
     """
     peers = Counter(known)
     for part in sorted(parts, key=lambda part: part.finding is None):
@@ -225,9 +226,10 @@ def _busiest(
 
 
 def _varied(evidence: list[Evidence]) -> tuple[Evidence, ...]:
-    """The strongest, but each detector's best before any one's second. A model's has places of its own.
+    """Choose the evidence to keep: the strongest, but each detector's best before any detector's second.
 
-    Every finding of medium strength or above is kept, since a verdict covers only what the incident shows.
+    A model's evidence has places of its own. Every finding of medium strength or above is kept, since a
+    verdict covers only what the incident shows.
     """
     evidence.sort(key=lambda item: (-item.strength, -item.count, item.first, item.detector, item.peer or ""))
     if len(evidence) <= _EVIDENCE:

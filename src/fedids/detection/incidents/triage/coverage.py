@@ -1,4 +1,4 @@
-"""What suppressions would have covered, in the traffic that the detector remembers and in its incidents."""
+"""Previewing suppressions: what they would have covered in the stored traffic and incidents."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Coverage:
     traffic: str
     """The remembered conversations between the rules' ends, in a sentence."""
     incidents: list[Incident]
-    """Those with a finding that a rule covers, the most severe first."""
+    """The incidents with a finding that a rule covers, the most severe first."""
     is_whole: bool
     """Whether every incident that could be among them was tried."""
 
@@ -66,7 +66,7 @@ def _traffic(rules: Sequence[Suppression], store: Store) -> str:
 
 
 def _questions(rule: Suppression) -> Iterator[Question]:
-    """Ask for the traffic between a rule's ends, as `matching` would take it."""
+    """Yield the queries for the traffic between a rule's ends, as `matching` would take it."""
     address = rule.finding.address if rule.finding else None
     asked = Question(rule.host, rule.peer or address, rule.tenant or None, False, rule.port)
     if not (rule.peer and is_address(rule.peer)):

@@ -81,7 +81,7 @@ class Review:
 
     @property
     def mark(self) -> str:
-        """The verdict and the label as one word, to tell whether either has changed."""
+        """The verdict and the label as one word, which shows whether either has changed."""
         return self.label or self.incident.verdict or "open"
 
     def to_dict(self) -> dict[str, object]:
@@ -93,7 +93,7 @@ class Review:
 
 
 class AlreadyJudged(FedidsError):
-    """Someone else has decided since the author looked."""
+    """Someone else has changed the incident since the author looked at it."""
 
 
 class Triage:
@@ -113,7 +113,10 @@ class Triage:
         return [Review(one, *added.get(one.id, ())) for one in incidents]
 
     def judge(self, id: str, verdict: Verdict, family: str | None = None, seen: str | None = None) -> Review:
-        """`seen` is the `Review.mark` that the author saw. If that has changed, nothing is overwritten."""
+        """Give an incident a verdict, and optionally another family.
+
+        `seen` is the `Review.mark` that the author saw. If that has changed since, nothing is overwritten.
+        """
         review = self.review(id)
         label = None if family == review.incident.family else family
         judged = replace(review, incident=replace(review.incident, verdict=verdict), label=label)
@@ -131,7 +134,11 @@ class Triage:
         return next((change for change in self.history(id) if change.event in _VERDICT_EVENTS), None)
 
     def assign(self, id: str, assignee: str | None, seen: str | None = None) -> None:
-        """`seen` is the assignee that the author saw, or the empty name. If that has changed, it stays."""
+        """Assign an incident to somebody, or to nobody.
+
+        `seen` is the assignee that the author saw, or "" for none. If that has changed since, nothing is
+        overwritten.
+        """
         now = self.review(id).assignee
         if now != assignee and seen not in (None, now or ""):
             last = next(one for one in self.history(id) if one.event in ("assigned", "unassigned"))
@@ -163,7 +170,7 @@ class Triage:
         ]
 
     def suppress(self, rule: Suppression, confirmed: bool = False) -> int:
-        """Returns the rule's number. The same rule sent twice is stored once."""
+        """Store a rule, and return its number. The same rule sent twice is stored once."""
         rule.check_width(confirmed)
         for old in self._store.suppressions():
             same = (old.scope, old.finding, old.reason) == (rule.scope, rule.finding, rule.reason)
@@ -175,7 +182,7 @@ class Triage:
         return number
 
     def unsuppress(self, number: int) -> None:
-        """Removing one that is removed already changes nothing."""
+        """Remove a rule. Removing one that is removed already changes nothing."""
         subject = f"suppression {number}"
         if rule := next((rule for rule in self._store.suppressions() if rule.id == number), None):
             self._store.run("DELETE FROM suppressions WHERE id = ?", number)
@@ -184,7 +191,7 @@ class Triage:
             raise FedidsError(f"{self._store.folder} has no suppression {number}")
 
     def history(self, subject: str | None = None, limit: int = -1, offset: int = 0) -> list[Change]:
-        """The latest first: of one subject, or of all."""
+        """List the changes to one subject, or to all, the latest first."""
         where, values = ("subject = ?", [subject]) if subject else ("1", [])
         query = f"SELECT time, author, event, subject, text FROM history WHERE {where} ORDER BY id DESC"
         rows = self._store.run(f"{query} LIMIT ? OFFSET ?", *values, limit, offset)

@@ -15,15 +15,16 @@ _PRECEDENTS = "UNION SELECT text FROM history, related WHERE event = 'inherited'
 
 
 class FalseVerdicts:
-    """`run` queries the store, and `record` adds to its history."""
+    """The false verdicts in a store. `run` runs a query there, and `record` adds to its history."""
 
     def __init__(self, run: Callable[..., list[Any]], record: Callable[..., None]) -> None:
         self._run, self._record = run, record
 
     def on(self, incident: Incident, since: datetime) -> list[Incident]:
-        """List what was marked false at the incident's host, as it stood then, the latest first.
+        """List the incidents that were marked false at this incident's host, as they were then, latest first.
 
-        Each has the id of the incident that holds it. A reopened one keeps it for what was judged.
+        Each has the id of the incident that holds the verdict. A reopened incident still holds it for what
+        was judged.
         """
         rows = self._run(
             """SELECT id, judged FROM incidents WHERE host IS ?1 AND tenant IS ?2 AND last >= ?3 AND role = ?4
@@ -34,7 +35,7 @@ class FalseVerdicts:
         return [Incident.from_json(judged, id=id) for id, judged in rows]
 
     def inherit(self, incident: Incident, precedents: Sequence[Incident]) -> None:
-        """Note that traffic which was marked false goes on in a saved incident, and store its verdict."""
+        """Store that a saved incident continues the traffic of `precedents`, and so shares their verdict."""
         evidence: list[Evidence] = []
         for one in precedents:
             evidence += [item for item in findings_of(one) if item not in evidence]

@@ -1,4 +1,4 @@
-"""Which findings of an incident are still the traffic that an analyst marked false."""
+"""Deciding which findings of an incident are still the traffic that an analyst marked false."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,10 @@ from fedids.detection.wording import uncapitalised
 
 @dataclass(frozen=True)
 class Comparison:
-    """An incident beside the false verdicts on its host."""
+    """The result of comparing an incident with the false verdicts on its host."""
 
     incident: Incident
-    """If the verdicts cover only some of its findings, those are excused here."""
+    """The incident. If the verdicts cover only some of its findings, those are excused in it."""
     change: str | None
     """What the verdicts do not cover, in words. It is None if they cover everything."""
     precedents: tuple[Incident, ...]
@@ -21,7 +21,7 @@ class Comparison:
 
 
 def compare(incident: Incident, verdicts: Sequence[Incident]) -> Comparison:
-    """`verdicts` are incidents as they stood when they were marked false."""
+    """Compare an incident with `verdicts`, which are incidents as they were when they were marked false."""
     verdicts = [one for one in verdicts if one.tenant == incident.tenant]
     unlisted = [one for one in verdicts if {*incident.notes} <= {*one.notes}]
     judged = [(scope, one) for one in unlisted for scope in scopes_of(one)]
@@ -42,7 +42,7 @@ def compare(incident: Incident, verdicts: Sequence[Incident]) -> Comparison:
 
 
 def _outcome(scope: Scope, judged: Sequence[tuple[Scope, Incident]]) -> Incident | str:
-    """Give the judged incident that covers the scope, or else say why none does."""
+    """Return the judged incident that covers the scope, or else a phrase that says why none does."""
     if not (alike := [pair for pair in judged if pair[0].behaviour == scope.behaviour]):
         return f"it has new evidence: {uncapitalised(scope.title)}"
     change = f"it now involves {scope.name or scope.peer or scope.other_end or 'other hosts'}"

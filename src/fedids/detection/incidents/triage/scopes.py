@@ -1,4 +1,6 @@
-"""What a verdict or a suppression covers: one behaviour, towards one peer or range, at about one size."""
+"""A *scope* is what a verdict or suppression covers: one behaviour, towards one peer or range, at about one
+size.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,10 +21,10 @@ MODEL = "model"
 _ALLOWED_RISE = 3
 # A count of flows depends on how long a finding had gone on when it was judged, so it may grow more.
 _ALLOWED_RISE_OF_FLOWS = 10
-# A range that is wider than this, by IP version, is no place in particular.
+# A range that is wider than this, by IP version, is too wide to narrow a scope.
 _WIDEST_RANGE = {4: 8, 6: 32}
 
-# These parts of a score, and the strength of these behaviours, come with time alone.
+# These parts of a score, and the strength of the behaviours below, come with time alone.
 _OF_TIME = {"same_size", "many_calls", "persistent", "persistent_port", "no_timer", "fast", "relentless"}
 _LASTING = (MODEL, THE_REST, "dead-server", "sampled-calls")
 # Password guessing has this number once a real session has followed it, and is then a further behaviour.
@@ -32,7 +34,7 @@ SIDES = {True: "home hosts", False: "outside hosts", None: None}
 PERIOD, FLOWS = "period_seconds", "flows"
 # Evidence has this number too, if its rhythm has been much faster at times.
 SHORTEST = "shortest_period_seconds"
-# The numbers of evidence that can be its size, each with its unit. The first that it has counts.
+# These numbers of evidence can be its size, and each has a unit. The first that it has counts.
 _UNITS = {
     PERIOD: "calls a day",
     "bytes": "bytes",
@@ -59,7 +61,10 @@ class Size:
 
 @dataclass(frozen=True)
 class Scope:
-    """A finding's part with one other end. Without a `peer` or a `name`, it has many ends or none."""
+    """One finding, as far as it concerns one other end.
+
+    Without `peer` or `name`, it has many ends or none.
+    """
 
     behaviour: str
     title: str
@@ -88,7 +93,7 @@ class Scope:
 
     @property
     def pattern(self) -> NamePattern | None:
-        """The names that it covers. A finding on many names is named for their domain."""
+        """The names that it covers. A finding on many names has their domain as its name."""
         if not (exact := NamePattern.parse(self.name or "")):
             return None
         domain = replace(exact, subdomains=True)
@@ -101,7 +106,7 @@ class Scope:
 
     @property
     def subject(self) -> str:
-        """Such as "beacon with 192.0.2.1 port 443"."""
+        """A phrase such as "beacon with 192.0.2.1 port 443"."""
         joint = "on" if self.other_end and self.other_end.startswith("port") else "with"
         about = None if self.about == self.title else self.about
         what = " ".join(filter(None, [wording.uncapitalised(self.title), about]))
@@ -162,13 +167,13 @@ def scopes_of(incident: Incident) -> list[Scope]:
 
 
 def findings_of(incident: Incident) -> tuple[Evidence, ...]:
-    """Give the incident's evidence. One of the first release has none, and is all a model's opinion."""
+    """Return the incident's evidence. One of the first release has none, so a model's finding stands in."""
     about = (incident.kind.title, "", 0.0, incident.count, incident.first, incident.last)
     return incident.evidence or (Evidence(OF_THE_MODEL[0], *about, ends=incident.peers),)
 
 
 def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
-    """Give a finding's scopes. The `main` ones are those that a verdict must cover for it to be the same."""
+    """Yield a finding's scopes. With `main`, yield only those that a verdict must cover to hold for it."""
     number = next((name for name in _UNITS if item.numbers.get(name)), None)
     size = Size(amount_of(number, item.numbers[number]), number) if number else Size(item.count, FLOWS)
     if item.numbers.get(SHORTEST) and not main:

@@ -1,4 +1,4 @@
-"""Flows that an operator has explained, and that open no incident until the explanation expires."""
+"""A *suppression* is an operator's rule for flows that should open no incident, until it expires."""
 
 import contextlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from fedids.detection.incidents.triage.scopes import FLOWS, SIDES, Size, amount_
 from fedids.detection.peers.name_patterns import NamePattern, plain_names
 from fedids.detection.wording import uncapitalised
 
-# The shortest prefix, by IP version, that needs no confirmation.
+# A network with a shorter prefix than this, by IP version, needs confirmation.
 _WIDEST = {4: 16, 6: 32}
 
 End = Network | NamePattern
@@ -26,7 +26,7 @@ End = Network | NamePattern
 
 @dataclass(frozen=True)
 class FindingLimits:
-    """What narrows a rule that was made from an incident's finding."""
+    """What narrows a rule that was made from an incident's finding. It is stored as JSON."""
 
     behaviour: str
     title: str
@@ -35,7 +35,10 @@ class FindingLimits:
     number: str = FLOWS
     to_home: bool | None = None
     address: str | None = None
-    """Where its peer's name was, for the flows that have no name. Without a peer, it is a server's name."""
+    """The address that its named peer had, which matches the flows without a name.
+
+    If the rule has no peer, this is a server's name in a system log.
+    """
     device: int | None = None
     """The key of its host, if that is a device or a named machine. The rule follows it to other addresses."""
     is_wider: bool = False
@@ -89,7 +92,7 @@ class Suppression:
     def of(cls, incident: Incident, reason: str, expires: datetime, device: int | None = None) -> list[Self]:
         """Make a rule for each of an incident's findings. `device` is the key of its host.
 
-        A finding that has no end to go by gets no rule.
+        A finding with neither a source nor a peer gets no rule.
         """
         is_followed = incident.role == "source" and (incident.mac or not parse_address(incident.host))
         rules = []
@@ -137,7 +140,7 @@ class Suppression:
 
     @property
     def scope(self) -> str:
-        """Such as "scan flows from 10.0.0.7 to port 22"."""
+        """A phrase such as "scan flows from 10.0.0.7 to port 22"."""
         host, peer = (
             str(end) if end and "/" in str(text) else text
             for end, text in zip(self.ends, self.match[:2], strict=True)
@@ -166,7 +169,7 @@ class Suppression:
             raise Unconfirmed(f"that rule covers more than the incident has shown: any {self.scope}")
 
     def covers(self, other: "Suppression") -> bool:
-        """Whether this matches every flow that the other does."""
+        """Tell whether this rule matches every flow that the other does."""
         for wide, narrow in zip(self.ends, other.ends, strict=True):
             if wide and not (narrow and _within(narrow, wide)):
                 return False
@@ -185,11 +188,14 @@ class Suppression:
 
 
 class Unconfirmed(FedidsError):
-    """A change that is more often a slip than meant. It can be made again with `confirmed`."""
+    """A change was refused because it is more often a mistake than meant. Repeat it with `confirmed`."""
 
 
 def check_width(end: End, confirmed: bool) -> None:
-    """One wrong digit after the slash, or one missing label, can take in a large part of the Internet."""
+    """Refuse a wide network or pattern, unless it is `confirmed`.
+
+    One wrong digit after the slash, or one missing label, can take in a large part of the Internet.
+    """
     if confirmed:
         return
     if isinstance(end, NamePattern):
@@ -211,7 +217,7 @@ def _within(inner: End, outer: End) -> bool:
 
 
 def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
-    """For each flow, give the number of the first live rule that matches it, or null.
+    """Return for each flow the number of the first live rule that matches it, or null.
 
     The flows need `src_ip`, `dst_ip` and `dst_port`. Without a column `name`, no flow has a name. Any other
     column that a rule asks about is tested only if it is there.

@@ -1,8 +1,8 @@
-"""A hash table of fixed-size records, as compiled code uses it.
+"""A hash table of fixed-size records, for compiled code.
 
-Rows lie one after another, and an index finds them by key. Row 0 stays blank: it is what a search gives when
-there is no row, and what a new row is copied from. A loop stops when a table is nearly full, and its caller
-makes the table larger.
+Rows lie one after another, and an index of slots finds them by key. Row 0 stays blank. A search returns it
+when there is no row, and a new row is copied from it. Compiled code cannot allocate, so a loop stops when a
+table is nearly full, and its Python caller makes the table larger.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from fedids.core.compiled import compiled, inlined, prefetch
 from fedids.detection.ingest.events import Record
 
-# The places in `Table.counts`.
+# These are the places in `Table.counts`.
 USED, SEED = 0, 1
 # One event adds at most this many rows to a table.
 HEADROOM = 32
@@ -25,20 +25,20 @@ _FIRST, _SECOND = np.uint64(0xD6E8FEB86659FD93), np.uint64(0x9E3779B97F4A7C15)
 class Table(NamedTuple):
     rows: Any
     slots: Any
-    """Each holds a row's number in its low bits, and in the others a part of the hash of that row's key."""
+    """The index. A slot has a row's number in its low bits, and a part of the key's hash in the others."""
     changed: Any
     """For each row, whether it may have changed since it was last saved."""
     counts: Any
 
 
 def record(*fields: tuple[Any, ...]) -> np.dtype:
-    """The type of a table's rows, which all begin alike."""
+    """Return the type of a table's rows: the header that all tables share, and then these fields."""
     return np.dtype([*_HEADER, *fields], align=True)
 
 
 @inlined
 def mix(first: Any, second: Any) -> int:
-    """One key for two numbers. Keys are stored, so this must never change."""
+    """Hash two numbers into one key. Keys are stored, so this must never change."""
     mixed = np.uint64(first) * _FIRST
     mixed = ((mixed ^ mixed >> np.uint64(29)) + np.uint64(second)) * _SECOND
     return np.int64(mixed ^ mixed >> np.uint64(32))  # type: ignore[return-value]
@@ -46,7 +46,7 @@ def mix(first: Any, second: Any) -> int:
 
 @inlined
 def key_of(event: Record, topic: int, subject: int) -> int:
-    """A key of the event's own timeline. `topic` tells apart the summaries of one subject in one table."""
+    """Return a subject's key on the event's timeline. `topic` tells apart one subject's rows in a table."""
     return mix(subject, np.int64(event.timeline) * 256 + topic)
 
 
@@ -57,7 +57,7 @@ def is_full(table: Table) -> bool:
 
 @inlined
 def _search(table: Table, key: int) -> tuple[int, int, int]:
-    """The key's row or 0, its slot, and its mark in a slot."""
+    """Return the key's row or 0, its slot, and the hash bits that tag it in that slot."""
     # The seed differs in each process, so that nobody can send flows whose keys all want one slot.
     mask, hashed = len(table.slots) - 1, mix(table.counts[SEED], key)
     slot, tag = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
@@ -71,7 +71,7 @@ def _search(table: Table, key: int) -> tuple[int, int, int]:
 
 @inlined
 def fetch_row(rows: Any, number: int, size: int) -> None:
-    """Ask for a row's first bytes. Waiting for memory would otherwise take most of a loop's time."""
+    """Prefetch a row's first `size` bytes. Waiting for memory would otherwise take most of a loop's time."""
     address = np.int64(rows.ctypes.data) + number * rows.itemsize
     for offset in range(0, size - 1, 64):
         prefetch(address + offset)
@@ -80,13 +80,13 @@ def fetch_row(rows: Any, number: int, size: int) -> None:
 
 @inlined
 def fetch_slot(table: Table, key: int) -> None:
-    """Ask for a key's slot, some events ahead of `fetch_entry`."""
+    """Prefetch a key's slot. Call this some events ahead of `fetch_entry`."""
     fetch_row(table.slots, mix(table.counts[SEED], key) & (len(table.slots) - 1), 1)
 
 
 @inlined
 def fetch_entry(table: Table, key: int, size: int) -> None:
-    """Ask for the first bytes of the row that a key most likely has, some events ahead of its use."""
+    """Prefetch the first bytes of the row that a key most likely has, some events ahead of its use."""
     mask, hashed = len(table.slots) - 1, mix(table.counts[SEED], key)
     first, second = table.slots[hashed & mask], table.slots[(hashed + 1) & mask]
     number = (first if first & ~mask == (hashed >> 32) & 0x7FFFFFFF & ~mask else second) & mask
@@ -96,20 +96,20 @@ def fetch_entry(table: Table, key: int, size: int) -> None:
 
 @inlined
 def period_of(time: float, seconds: float) -> int:
-    """The number of the period of that length. A float's `//` takes ten times as long."""
+    """Return the number of the period of that length in which the time lies. `//` is ten times as slow."""
     return int(np.floor(time * (1 / seconds)))
 
 
 @inlined
 def find(table: Table, key: int, now: float) -> Record:
-    """The key's row, for reading only, or the blank one if there is none or it has expired."""
+    """Return the key's row for reading only, or the blank row if there is none or it has expired."""
     row = table.rows[_search(table, key)[0]]
     return row if row.expires >= now else table.rows[0]
 
 
 @inlined
 def entry(table: Table, key: int, event: Record, now: float) -> Record:
-    """The key's row, for changing. It is blank if new or expired, and the caller sets when it `expires`."""
+    """Return the key's row for changing. It is blank if new or expired, and the caller must set `expires`."""
     number, slot, tag = _search(table, key)
     if number == 0 or table.rows[number].expires < now:
         if number == 0:
@@ -128,7 +128,7 @@ def entry(table: Table, key: int, event: Record, now: float) -> Record:
 
 @inlined
 def move(table: Table, key: int, new_key: int, event: Record) -> Record:
-    """Give a row's content to another key. The row itself expires."""
+    """Move a row's content to another key, and return the new row. The old one expires."""
     moved = entry(table, new_key, event, -np.inf)
     table.rows[_search(table, new_key)[0]] = table.rows[_search(table, key)[0]]
     moved.key = new_key
@@ -143,7 +143,7 @@ def expire(table: Table, key: int, event: Record) -> None:
 
 @inlined
 def renewed(table: Table, key: int, event: Record, seconds: float) -> Record:
-    """The key's row, which now lasts for this long after the event."""
+    """Return the key's row for changing, and make it last for at least this long after the event."""
     row = entry(table, key, event, event.end)
     row.expires = max(row.expires, event.end + seconds)
     return row
@@ -151,14 +151,14 @@ def renewed(table: Table, key: int, event: Record, seconds: float) -> Record:
 
 @compiled
 def find_rows(table: Table, keys: Any, numbers: Any) -> None:
-    """Give the number of each key's row, or 0."""
+    """Write the number of each key's row into `numbers`, or 0 if it has none."""
     for place in range(len(keys)):
         numbers[place] = _search(table, keys[place])[0]
 
 
 @compiled
 def index_rows(keys: Any, slots: Any, seed: int, replaced: Any) -> None:
-    """Fill empty slots for rows with these keys. A row is `replaced` if a later one has its key."""
+    """Fill an empty index for rows with these keys. Set `replaced` for a row if a later one has its key."""
     mask = len(slots) - 1
     for number in range(1, len(keys)):
         hashed = mix(seed, keys[number])

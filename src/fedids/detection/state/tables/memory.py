@@ -1,4 +1,4 @@
-"""All of an engine's tables: they grow with the site, lose what has expired, and share a bound fairly."""
+"""Managing an engine's tables: growing them, dropping expired rows, and sharing a memory limit fairly."""
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping
@@ -11,16 +11,17 @@ from fedids.detection.state.tables.hash_table import HEADROOM, SEED, USED, Table
 _FIRST_ROWS = 256
 # Rows get this many times the room that they need, so that they seldom move. Unused room takes no memory.
 _SPARE = 4
-# What a row takes besides its record: its flag of change, and up to four slots.
+# Besides its record, a row takes this many bytes: its flag of change, and up to four slots.
 _INDEX_BYTES = 17
-# Over the bound, the tables are cut to this share of it. A smaller table is not searched for expired rows.
+# Tables that exceed the limit are cut to the first share of it. A table with fewer rows than the second
+# number is not searched for expired ones.
 _AFTER_EVICTION, _WORTH_SEARCHING = 0.75, 4096
 
 
 class GrowingTable:
-    """One table, as Python manages it.
+    """The Python side of one hash table, which allocates it and drops its rows.
 
-    A row that is `pending`, where rows have that field, is never dropped.
+    If the rows have a field `pending`, those in which it is set are never dropped.
     """
 
     def __init__(self, record: np.dtype) -> None:
@@ -36,7 +37,7 @@ class GrowingTable:
 
     @property
     def rows(self) -> np.ndarray:
-        """Without the blank one."""
+        """The rows in use, without the blank one."""
         rows: np.ndarray = self.table.rows[1 : self.used]
         return rows
 
@@ -50,15 +51,15 @@ class GrowingTable:
         return int(self.table.rows.itemsize) + _INDEX_BYTES
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """The row of each key, or a blank one."""
+        """Return a copy of each key's row, or a blank row where it has none."""
         numbers = np.empty(len(keys), np.int64)
         find_rows(self.table, np.array(keys, np.int64), numbers)
         return gather(self.table.rows, numbers)
 
     def replace(self, rows: np.ndarray, places: np.ndarray) -> None:
-        """Hold the rows at these places, the first of which is blank.
+        """Replace the content by the `rows` at these places, the first of which must be blank.
 
-        Of several with one key, the last stays.
+        Of several rows with one key, the last stays.
         """
         room = _room_for(len(places) * 9 // 8)
         held = lazy_zeros(_SPARE * room, rows.dtype)
@@ -91,7 +92,10 @@ class GrowingTable:
         return count
 
     def _index(self, rows: np.ndarray, used: int, room: int, changed: np.ndarray) -> np.ndarray:
-        """Give the table slots for this many rows. Tells of each row whether a later one has its key."""
+        """Build an index with `room` for that many rows.
+
+        Return for each row whether a later one has its key.
+        """
         slots, replaced = lazy_zeros(2 * room, np.dtype(np.int32)), np.zeros(used, bool)
         index_rows(rows["key"][:used].copy(), slots, self._seed, replaced)
         counts = np.zeros(16, np.int64)  # wider than a cache line, which other threads' tables would share
@@ -105,7 +109,7 @@ def _room_for(rows: int) -> int:
 
 
 class Memory(Mapping[str, GrowingTable]):
-    """The tables by name. `limit` is in bytes."""
+    """An engine's tables by name, which share a `limit` in bytes."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -122,7 +126,7 @@ class Memory(Mapping[str, GrowingTable]):
         return len(self._tables)
 
     def add(self, name: str, record: np.dtype, *, pinned: bool = False) -> GrowingTable:
-        """A `pinned` table has a bound of its own, and loses no row here."""
+        """Add a table. A `pinned` one bounds its own size, so it is outside the limit and never evicted."""
         self._tables[name] = GrowingTable(record)
         if not pinned:
             self._unpinned.append(self._tables[name])
@@ -133,7 +137,10 @@ class Memory(Mapping[str, GrowingTable]):
         return sum(table.used * table.row_bytes for table in self._unpinned)
 
     def evict(self, expired: Callable[[np.ndarray], np.ndarray]) -> int:
-        """Drop the rows that are `expired`, and others if the limit demands it. Gives the number of those."""
+        """Drop the rows that are `expired`, and live ones if the limit demands it.
+
+        Return how many were live.
+        """
         over = self.bytes > self.limit
         for table in self._unpinned:
             if over or table.used > max(1.5 * table.rows_at_last_expiry, _WORTH_SEARCHING):
@@ -145,14 +152,14 @@ class Memory(Mapping[str, GrowingTable]):
         return 0
 
     def _cut_to_fair_shares(self, wanted: float) -> int:
-        """Cut every owner's part of every table to one size, and drop first what would expire first."""
+        """Cut every owner's part of every table to one size, beginning with the rows that expire first."""
         owners = [(table, *np.unique(table.rows["owner"], return_counts=True)) for table in self._unpinned]
         sizes = np.sort(np.concatenate([counts * table.row_bytes for table, _, counts in owners]))
         # If the parts from the nth on are cut to one size and the smaller ones stay whole, that size is this.
         shares = (wanted - np.cumsum(sizes) + sizes) / np.arange(len(sizes), 0, -1)
         share, dropped = shares[np.argmax(shares < sizes)], 0
         for table, names, counts in owners:
-            # A share may be less than one row. A fixed lot then decides who keeps a row more.
+            # A share may be less than one row. A hash of the owner then decides who keeps a row more.
             lots = (names.astype(np.uint64) * np.uint64(0x9E3779B1) & np.uint64(0xFFFF)) / 0x10000
             allowed = np.floor(share / table.row_bytes + lots)
             if (counts > allowed).any():

@@ -1,4 +1,7 @@
-"""Keeping the tables in the store: each as its rows at one time, and then the rows that changed."""
+"""Saving and loading the hash tables.
+
+A table is stored whole now and then, and otherwise by its changed rows.
+"""
 
 from __future__ import annotations
 
@@ -34,9 +37,9 @@ _LOADING = threading.Lock()
 def saving(memory: Memory, store: Store, threads: Executor) -> Iterator[None]:
     """Write the tables in the caller's transaction.
 
-    Another thread does so while the block runs, and they must not change.
+    Another thread writes while the block runs, so the block must not change them.
     """
-    # Only one table is written whole for being untidy, so that no commit takes long.
+    # At most one fragmented table is rewritten, so that no commit takes long.
     fragmented = next(filter(_is_fragmented, memory.values()), None)
     parts: list[tuple[str, int, Callable[[], bytes]]] = []
     for name, table in memory.items():
@@ -71,7 +74,7 @@ def load(memory: Memory, store: Store) -> None:
 
 
 def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarray]:
-    """A table's rows, the oldest first. Fields are matched by name, so a later release can add one."""
+    """Yield a table's stored parts, oldest first. Fields are matched by name, so a release can add one."""
     for (content,) in store.run("SELECT content FROM summaries WHERE name = ? ORDER BY number", name):
         stored = rows = _checked(content, store)
         if stored.dtype != record:
@@ -82,7 +85,7 @@ def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarr
 
 
 def stored_rows(store: Store, name: str, record: np.dtype) -> np.ndarray:
-    """A table's rows as of the detector's last commit, in the order of their keys."""
+    """Return a table's rows as of the detector's last commit, in the order of their keys."""
     rows = join([np.zeros(0, record), *stored_parts(store, name, record)])[::-1]
     return gather(rows, np.unique(rows["key"], return_index=True)[1])
 
@@ -102,7 +105,7 @@ def _checked(content: bytes, store: Store) -> np.ndarray:
 
 
 def unpacked(content: bytes) -> np.ndarray:
-    """Give a part's rows, for reading only."""
+    """Decompress a stored part into rows, which are read-only."""
     stored = zstandard.decompress(content)
     end = stored.index(b"\n", _HEADER_BEGINS) + 1
     return np.frombuffer(stored, _record_in(stored[_HEADER_BEGINS:end].partition(b"'shape'")[0]), offset=end)
@@ -110,7 +113,7 @@ def unpacked(content: bytes) -> np.ndarray:
 
 @lru_cache(maxsize=256)
 def _record_in(header: bytes) -> np.dtype:
-    """Read a NumPy header without its shape. That would take far longer than all else in a small part."""
+    """Parse the row type in a NumPy header. The shape is cut off first, so that the result can be cached."""
     with _LOADING:
         return np.lib.format.descr_to_dtype(ast.literal_eval(header.decode() + "}")["descr"])
 

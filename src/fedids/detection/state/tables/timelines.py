@@ -1,7 +1,8 @@
-"""Events whose times lie near one another form a timeline, and only meet that timeline's summaries.
+"""Events whose times lie near one another form a *timeline*, and each timeline has its own summaries.
 
-So a sensor with a wrong clock, or a row with a wrong date, cannot make the others' summaries look old. There
-is no other clock. A log that resumes after a long pause begins a new timeline.
+So a sensor with a wrong clock, or a row with a wrong date, cannot make the others' summaries look old. The
+summaries have no clock other than the events' times. A log that resumes after a long pause begins a new
+timeline.
 """
 
 import numpy as np
@@ -28,7 +29,7 @@ _APART = limits.CALLS_LAST
 
 @subroutine
 def latest_used(timelines: Table) -> int:
-    """The row of the last event's timeline, or 0."""
+    """Return the row number of the last event's timeline, or 0."""
     best = 0
     for number in range(1, timelines.counts[USED]):
         if timelines.rows[number].used > timelines.rows[best].used:
@@ -38,7 +39,7 @@ def latest_used(timelines: Table) -> int:
 
 @inlined
 def place(timelines: Table, current: int, event: Record) -> int:
-    """Put the event on its timeline. Takes the row of the last event's, and gives that of this one's."""
+    """Put the event on its timeline, and return that timeline's row number. `current` is the last event's."""
     used = timelines.rows[current].used + 1
     if current == 0 or not abs(event.end - timelines.rows[current].latest) <= HOUR:
         current = _choose(timelines, event)
@@ -62,7 +63,7 @@ def place(timelines: Table, current: int, event: Record) -> int:
 
 @subroutine
 def _choose(timelines: Table, event: Record) -> int:
-    """The busiest timeline near the event, or else a new one, which may replace the least useful."""
+    """Return the busiest timeline near the event, or else a new one, which may replace the least useful."""
     rows, best, worst, origin, newest = timelines.rows, 0, 1, np.inf, 0
     for number in range(1, timelines.counts[USED]):
         row = rows[number]

@@ -1,6 +1,6 @@
-"""The numbers that keep the keys of different summaries apart. They are stored: never change or reuse one.
+"""A *topic* is a number that is hashed into a summary's key, so that different summaries can share a table.
 
-A behaviour's own number is that of its main summary.
+Topics are stored, so never change or reuse one. A behaviour is known by the topic of its main summary.
 """
 
 # The behaviours.
@@ -12,7 +12,7 @@ FAILED_LOGINS, SPRAYING, GUESSED_LOGIN, WEB_PROBING, INJECTION, LOGIN_POSTS = ra
 # All of a site's own rules. It is the last number that a behaviour can have.
 SITE_RULES = 31
 
-# What they also count.
+# The behaviours' further summaries.
 SWEEP_ANSWERS, TRIES_AN_HOUR, TRANSFERS, FLOOD_SOURCES, MAIL_NETWORKS, MAIL_AN_HOUR = range(64, 70)
 DOWNLOAD, EXISTING_DOMAINS, RELAYED_NAMES, OTHER_CONNECTIONS, PROBED_PORTS = range(70, 75)
 LAST_ANSWER, OUTAGE_HOSTS, OUTAGE_NETWORKS, OPEN_CONNECTIONS, SITE_HOSTS, ACCOMPLICES = range(75, 81)
@@ -23,7 +23,7 @@ SERVED_PAGES, MISSING_PAGES, SENSITIVE_PAGES, PROCESSED_INJECTIONS = range(105, 
 RECOGNISED_HOSTS, RECOGNISED_ACCOMPLICES, SUSPECTED_HOSTS, RECOGNISED_PEERS = range(120, 124)
 RULE_WINDOWS = 192
 
-# The signs of roles.
+# The evidence for roles.
 DNS_CLIENTS, DNS_SERVERS, MAIL_CLIENTS, WEB_NETWORKS, PEER_PORTS = range(128, 133)
 
 # The rows of the table of names.

@@ -1,4 +1,4 @@
-"""Totals, and numbers of distinct values, for each key in a window of time that slides.
+"""Sliding windows of time, which hold a total or a count of distinct values for each key.
 
 A window is eight buckets, so it reaches back between seven eighths of its length and all of it. Events count
 by their start.
@@ -24,23 +24,28 @@ BUCKETS, FIGURES = 8, 8
 WINDOW = (("bucket", "i8"), ("values", "f4", BUCKETS))
 SUMMARY = record(
     *WINDOW,
-    ("flows", "f4", BUCKETS),  # those that no finding has covered yet
+    ("flows", "f4", BUCKETS),  # the flows that no finding has covered yet
     ("first", "f8"),  # the start of its first flow, or of the finding's once there is one
     ("until", "f8"),  # up to when its flows are a part of a finding
     ("strength", "f4"),
     ("claimed", "f4"),  # how many of `flows` another finding has counted
-    ("figures", "f4", FIGURES),  # the behaviour's own
+    ("figures", "f4", FIGURES),  # each behaviour gives these numbers its own meaning
 )
 MEMBER = record(("bucket", "i8"))
 
 
 class Windows(NamedTuple):
-    """The tables that most behaviours need, and where they put their `marks`."""
+    """The tables that most behaviours need, and the array that they write their marks into."""
 
     summaries: Table
     members: Table
+    """A row for each distinct value that a summary has counted.
+
+    Behaviours keep other small notes here too.
+    """
     marks: Any
     marked: Any
+    """Its first element is the number of marks. Mark 0 stays blank."""
     thresholds: Record
 
 
@@ -68,7 +73,7 @@ def sum_of(buckets: Any) -> float:
 
 @inlined
 def slide(window: Record, other_buckets: Any, event: Record, seconds: float) -> int:
-    """Move the window on to the event. Gives the event's place in it, or -1 if it began too long ago."""
+    """Move the window on to the event. Return the event's bucket in it, or -1 if it began too long ago."""
     bucket = bucket_of(event.start, seconds)
     if bucket <= window.bucket - BUCKETS:
         if bucket_of(event.end, seconds) > window.bucket - BUCKETS:
@@ -83,7 +88,7 @@ def slide(window: Record, other_buckets: Any, event: Record, seconds: float) -> 
 
 @inlined
 def add(windows: Windows, key: int, event: Record, seconds: float, amount: float) -> Record:
-    """The key's summary, with this amount more in its window."""
+    """Add an amount to the key's window, and return its summary."""
     summary = renewed(windows.summaries, key, event, seconds)
     if summary.first == 0:
         summary.first = event.start
@@ -95,7 +100,7 @@ def add(windows: Windows, key: int, event: Record, seconds: float, amount: float
 
 @inlined
 def add_distinct(windows: Windows, key: int, value: int, event: Record, seconds: float) -> Record:
-    """The key's summary, in whose window this value counts once."""
+    """Count a value once in the key's window, and return its summary."""
     summary, bucket = add(windows, key, event, seconds, 0.0), bucket_of(event.start, seconds)
     member = entry(windows.members, mix(key, value), event, event.end)
     counted = member.expires != 0 and summary.bucket - BUCKETS < member.bucket <= summary.bucket
@@ -115,7 +120,7 @@ def has_member(windows: Windows, key: int, value: int, event: Record) -> bool:
 
 @inlined
 def total_at(window: Record, event: Record, seconds: float) -> float:
-    """What a window holds at the event's time, without moving it."""
+    """Return what a window holds at the event's time, without moving it."""
     total = 0.0
     for bucket in range(max(window.bucket, bucket_of(event.start, seconds)) - BUCKETS + 1, window.bucket + 1):
         total += window.values[bucket % BUCKETS]

@@ -1,4 +1,4 @@
-"""A host that calls one outside service by the clock."""
+"""A beacon: a host connects to one outside service at regular intervals."""
 
 from typing import Any
 

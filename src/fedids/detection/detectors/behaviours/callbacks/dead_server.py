@@ -1,4 +1,6 @@
-"""A host that keeps calling an outside service that never answers, as malware does after a takedown."""
+"""A dead server: a host keeps trying an outside service that never answers, as malware does after
+a takedown.
+"""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits
@@ -14,15 +16,17 @@ from fedids.detection.state.tables.windows import Windows, add, add_distinct, su
 
 KIND = marks.kind(topics.DEAD_SERVER, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
 _PERIOD = 10 * MINUTE
-# The figures: the latest period, its calls and failures, whether it has counted as a failing one, the recent
-# periods with calls and with failures, and the failures in all. The window counts failing periods.
+# The window counts failing periods. The figures are:
+# - the latest period, its calls, its failures, and whether it has been counted as failing;
+# - fading counts of the periods with calls, and of the failing ones;
+# - the failures in all.
 _LATEST, _CALLS, _FAILURES, _COUNTED, _TRIED, _FAILING, _ALL_FAILURES = range(7)
 _FADING = 0.99
 
 
 @inlined
 def watch_link(windows: Windows, event: Record) -> None:
-    """Where several hosts have tried since the last answer, it is the site's own link that is down."""
+    """Flag a failure as an outage of the site's own link, if several hosts have tried since any answer."""
     if not (events.is_tcp(event) and events.is_outbound(event)):
         return
     link = renewed(windows.summaries, key_of(event, topics.LAST_ANSWER, 0), event, DAY)
@@ -73,7 +77,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
 
 @inlined
 def _count_period(thresholds: Record, summary: Record, time: float, failed: bool) -> bool:
-    """Count a call in its period. Gives whether it failed in a period in which many did."""
+    """Count a call in its period. Return whether it failed in a period in which many did."""
     figures, period = summary.figures, period_of(time, _PERIOD)
     if period > figures[_LATEST] or figures[_TRIED] == 0:
         figures[_LATEST], figures[_CALLS], figures[_FAILURES], figures[_COUNTED] = period, 0, 0, False

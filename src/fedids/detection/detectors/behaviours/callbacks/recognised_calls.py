@@ -1,8 +1,8 @@
-"""A host whose calls to one outside service the model recognises as a botnet's.
+"""The model confidently takes a host's calls to one outside service for a botnet's.
 
-A model errs on single flows all day, and most on services that it never met. So its word counts once it is
-sure of most calls to one service, at several times, and is then weighed by what is ordinary here, as a beacon
-is.
+A model errs on single flows all day, and most on services that it never met. So its word counts only once it
+is confident of most calls to one service, at several times. The finding is then weighed by what is ordinary
+here, as a beacon is. Settings and stored findings call such flows "recognised".
 """
 
 from fedids.core.compiled import inlined
@@ -21,8 +21,10 @@ from fedids.detection.state.tables.windows import Windows, add, add_distinct, su
 KIND = marks.kind(
     topics.RECOGNISED_CALLS, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
 )
-# The figures: the flows that the model is sure of and all flows, which both fade, the sure exchanges that lie
-# a minute apart, the start of the latest of those, and whether it took calls to other servers to make enough.
+# The figures are:
+# - fading counts of the confident flows, and of all flows;
+# - the confident exchanges that lie a minute apart, and the start of the latest of them;
+# - whether it took calls to other servers to make enough.
 _CONFIDENT, _ALL, _MINUTES, _LATEST, _WITH_OTHERS = range(5)
 _MOST_CALLS = 1000
 # A connection that stays open for longer is a push channel or a transfer, and no call.
@@ -33,7 +35,10 @@ _NEAR_THE_ROLE = 0.25
 
 @inlined
 def excuse_file_sharing(windows: Windows, event: Record) -> None:
-    """A file sharer's peers look like a botnet's servers, and it meets them before it has earned its role."""
+    """Clear the model's flag on a likely file sharer's flow.
+
+    A file sharer's peers look like a botnet's servers, and it meets them before it has earned its role.
+    """
     if event.flags & events.RECOGNISED and event.flags & ports.UNUSUAL:
         met = roles.clients(windows, topics.PEER_PORTS, event)
         if met >= _NEAR_THE_ROLE * windows.thresholds.peer_ports:
@@ -42,20 +47,23 @@ def excuse_file_sharing(windows: Windows, event: Record) -> None:
 
 @inlined
 def _is_exchange(event: Record) -> bool:
-    """A call that failed has the same shape whoever made it."""
+    """Tell whether the flow was a short, answered one. A failed one has the same shape whoever made it."""
     needed = events.COMPLETED if events.is_tcp(event) else events.ANSWERED
     return bool(event.flags & needed and event.end - event.start < _LONGEST_CALL)
 
 
 @inlined
 def _is_unfamiliar_and_anonymous(event: Record) -> bool:
-    """Whether the peer is a stranger that is called without a name, or has a self-signed certificate."""
+    """Tell whether the peer is unfamiliar, and is called without a name or has a self-signed certificate."""
     return bool(event.signs & signs.UNFAMILIAR and event.signs & signs.ANONYMOUS)
 
 
 @inlined
 def _is_a_minute_apart(summary: Record, event: Record) -> bool:
-    """Whether the event is that far from the last one that was. A browser opens many connections at once."""
+    """Count the event if it is a minute from the last one counted, and return whether it is.
+
+    A browser opens many connections at once.
+    """
     time = (event.start - summary.first) / MINUTE
     if summary.figures[_MINUTES] and abs(time - summary.figures[_LATEST]) < 1:
         return False
@@ -74,9 +82,9 @@ def _forget_sporadic_calls(thresholds: Record, summary: Record, event: Record) -
 
 @inlined
 def _count_web_peers(windows: Windows, event: Record) -> float:
-    """Count the host's web peers that the model was sure of today.
+    """Count the host's web peers that the model was confident of today.
 
-    A bot has few servers. A model that is sure of many has never met this host's software.
+    A bot has few servers. A model that is confident of many has never met this host's software.
     """
     key = key_of(event, topics.RECOGNISED_PEERS, event.source)
     peers = total(windows, key, event, DAY)
@@ -144,7 +152,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
 
 @inlined
 def _count_for_host(windows: Windows, event: Record) -> float:
-    """A bot may call its servers in turn, so the host's calls to unusual ports add up over an hour."""
+    """Count the host's calls to any unusual port within an hour, since a bot may call its servers in turn."""
     key = key_of(event, topics.RECOGNISED_HOSTS, event.source)
     apart = _is_a_minute_apart(add(windows, key, event, HOUR, 0.0), event)
     return sum_of(add(windows, key, event, HOUR, 1.0 * apart).values)

@@ -1,4 +1,8 @@
-"""Whether the calls in a ring come by the clock, and how much that says."""
+"""Measuring whether the calls in a ring are regular, and scoring the result.
+
+Beacons, DNS beacons and rotations share this. `measure` finds the period, `current_parts` turns it into the
+parts of a score, and `report` marks the event.
+"""
 
 from typing import Any
 
@@ -15,22 +19,23 @@ from fedids.detection.state import marks, parts, roles
 from fedids.detection.state.conversations import EARLY_CALLS, RING_CALLS, STEPS, TICKS
 from fedids.detection.state.tables.windows import Windows
 
-# A ring's figures. A timer is a period that people choose, such as whole minutes, and that is kept exactly.
-# The size is what a call sends, if nearly all send the same. The shares are of calls and flows on time.
+# These are a ring's figures. SIZE is what a call sends, if nearly all send the same. TIMER says that the
+# period is one that people choose, such as whole minutes, and is kept exactly. The shares are those of the
+# calls and of the flows that are on time.
 PERIOD, SIZE, TIMER, CALL_SHARE, FLOW_SHARE, SERVERS = range(6)
-# The rows of the scratch array.
+# These are the rows of the scratch array, which stands in for allocating memory.
 _TIMES, _SIZES, _GAPS, _SORTED, _FITS = range(5)
 SCRATCH = (5, 256)
 
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.
 _GUESSES = (0.25, 0.5, 0.75, 0.9)
 _ROUND = (1.0, 2.0, 3.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0)
-# What is known of a ring's peer is the signs of an event, and this bit above them.
+# An argument `about` says what is known of a ring's peer. It is an event's signs, and one bit above them.
 ORDINARY, _UNUSUAL_PORT = 0, 1 << 32
-# Of gaps at random, the share that is on time is this many times the jitter that is allowed.
+# Among random gaps, the share that is on time is this many times the allowed jitter.
 _BY_CHANCE = 1.2
 _SHORTEST_LOOSE = 5.0
-_FIT = 4  # figures for each period that fits: the first four of a ring's
+_FIT = 4  # each period that fits has this many figures, which are the first of a ring's
 
 
 def in_words(facts: Facts) -> str:
@@ -52,7 +57,7 @@ def is_same_size(thresholds: Record, code: float, usual_code: float) -> bool:
 
 @inlined
 def is_unusual(thresholds: Record, event: Record, seconds: float) -> bool:
-    """Whether its port is. A host that shares files meets any port, but not one peer for this long."""
+    """Tell whether the port is unusual for this host. A file sharer uses any port, but no peer for long."""
     return bool(event.flags & ports.UNUSUAL) and not _is_passing(thresholds, event, seconds)
 
 
@@ -63,7 +68,7 @@ def _is_passing(thresholds: Record, event: Record, seconds: float) -> bool:
 
 @inlined
 def about_peer(thresholds: Record, event: Record, seconds: float) -> int:
-    """The event's signs that bear on a score, and whether its port is unusual."""
+    """Return the event's signs that bear on a score, with a bit for an unusual port."""
     about = np.int64(event.signs)
     if about & (signs.VENDOR | signs.WELL_KNOWN):
         about &= signs.NAMED
@@ -74,7 +79,7 @@ def about_peer(thresholds: Record, event: Record, seconds: float) -> int:
 
 @inlined
 def peer_parts(about: int) -> int:
-    """The parts that need no more calls than any finding has. They count only against a doubtful peer."""
+    """Return the parts of a score that come from the peer alone. Only a doubtful or nameless peer has any."""
     if not about & signs.UNFAMILIAR and about & signs.NAMED:
         return 0
     return int(
@@ -90,7 +95,7 @@ def peer_parts(about: int) -> int:
 
 @inlined
 def _parts_of(thresholds: Record, period: float, size: float, timer: float, calls: float, about: int) -> int:
-    """Most software that calls by the clock is harmless, so several signs must come together."""
+    """Return the parts of a rhythm's score. Most regular traffic is harmless, so each part weighs little."""
     span, least = calls * period, EARLY_CALLS if about & signs.NEVER_LOOKED_UP else thresholds.beacon_calls
     if calls < least - 0.5 or span < thresholds.beacon_span:
         return 0
@@ -121,7 +126,7 @@ def _parts_of(thresholds: Record, period: float, size: float, timer: float, call
 
 @inlined
 def current_parts(thresholds: Record, ring: Record, about: int) -> int:
-    """The parts of the ring's score, by the rhythm that was last measured and the calls so far."""
+    """Return the parts of the ring's score, by the rhythm that was last measured and the calls so far."""
     figures = ring.figures
     calls = np.floor(figures[CALL_SHARE] * (ring.calls - ring.calls_before) + 0.01)
     return _parts_of(thresholds, figures[PERIOD], figures[SIZE], figures[TIMER], calls, about)
@@ -129,7 +134,10 @@ def current_parts(thresholds: Record, ring: Record, about: int) -> int:
 
 @subroutine
 def burst_parts(thresholds: Record, ring: Record, about: int, scratch: Any) -> int:
-    """The parts of a burst: an operator at the keyboard, or a beacon that does not sleep yet."""
+    """Return the parts of a burst's score, or zero if the ring shows none.
+
+    A burst comes from an operator at the keyboard, or from a beacon that does not sleep yet.
+    """
     calls = int(thresholds.burst_calls)
     span = (
         ring.entries[(ring.calls - 1) % RING_CALLS, 0] - ring.entries[(ring.calls - calls) % RING_CALLS, 0]
@@ -186,7 +194,7 @@ def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, foun
 
 @subroutine
 def _copy_calls(ring: Record, scratch: Any) -> int:
-    """Put the ring's calls into the scratch array in order of time, and give their number."""
+    """Put the ring's calls into the scratch array in order of time, and return their number."""
     times, sizes, count = scratch[_TIMES], scratch[_SIZES], min(ring.calls, RING_CALLS)
     for copied in range(count):
         call = (ring.calls - count + copied) % RING_CALLS
@@ -200,7 +208,11 @@ def _copy_calls(ring: Record, scratch: Any) -> int:
 
 @subroutine
 def measure(thresholds: Record, ring: Record, about: int, loosely: bool, scratch: Any) -> bool:
-    """Look for a rhythm in the ring, keep its figures, and say when to look again."""
+    """Look for a rhythm in the ring, and return whether there is one.
+
+    This sets the ring's figures, and when it is next `due`. With `loosely`, steady gaps count without a
+    period.
+    """
     count = _copy_calls(ring, scratch)
     continues = ring.fitted > 0 and ring.calls - ring.fitted <= RING_CALLS
     errors = thresholds.standard_errors + thresholds.errors_a_call * max(
@@ -232,15 +244,15 @@ def measure(thresholds: Record, ring: Record, about: int, loosely: bool, scratch
 
 @inlined
 def _skipped(ring: Record, most: int) -> int:
-    """How many calls may pass unmeasured. One more says little about a long conversation."""
+    """Return how many calls may pass unmeasured. One more call says little about a long conversation."""
     return int(min(ring.calls // RING_CALLS * 4, most))
 
 
 @subroutine
 def _best_fit(thresholds: Record, fits: int, calls: int, about: int, scratch: Any) -> int:
-    """Where the best fit's figures begin.
+    """Return where the best fit's figures begin in the scratch array.
 
-    Retries by the clock are part of a slower rhythm, if there is one.
+    Regular retries are taken for a part of a slower rhythm, if there is one.
     """
     found, longest = scratch[_FITS], 0.0
     for at in range(0, fits * _FIT, _FIT):
@@ -264,7 +276,10 @@ def _best_fit(thresholds: Record, fits: int, calls: int, about: int, scratch: An
 def _find_periods(
     thresholds: Record, count: int, lasting: float, errors: float, scratch: Any
 ) -> tuple[int, float]:
-    """How many periods fit the scratch array's calls, and how many gaps on time the nearest one lacks."""
+    """Write the periods that fit the scratch array's calls into it.
+
+    Return their number, and how many more gaps on time the nearest candidate would need.
+    """
     times, gaps, total = scratch[_TIMES], scratch[_GAPS], 0
     for call in range(1, count):
         if times[call] - times[call - 1] >= 0.9:
@@ -305,10 +320,10 @@ def _find_periods(
 
 @subroutine
 def _find_loose_rhythm(thresholds: Record, count: int, about: int, scratch: Any) -> int:
-    """As `_find_periods`, for gaps that are each much like the one before, whatever their period.
+    """Write one fit and return 1 if each gap is much like the one before, and otherwise return 0.
 
     That holds under wide jitter, and across changes of the sleep time. The measure is Shinomoto's local
-    variation. A few calls to a peer that was never looked up count too, if they are all but exact.
+    variation. A few calls to a peer that was never looked up count too, if their gaps are almost equal.
     """
     times, gaps, variation, shortest, longest = scratch[_TIMES], scratch[_GAPS], 0.0, np.inf, 0.0
     for call in range(1, count):
@@ -352,7 +367,7 @@ def _below(ordered: Any, count: int, value: float) -> int:
 
 @subroutine
 def _is_timer(gaps: Any, period: float, lasting: float) -> bool:
-    """A timer may start again when the call begins, or when it ends."""
+    """Tell whether the gaps keep a round period exactly, counted from either a call's start or its end."""
     slack, kept = max(0.02 * period, min(1.5, 0.08 * period)), 0
     for gap in gaps:
         kept += abs(gap - period) <= slack
@@ -369,7 +384,7 @@ def _is_timer(gaps: Any, period: float, lasting: float) -> bool:
 
 @subroutine
 def _same_size(thresholds: Record, count: int, pause: float, scratch: Any) -> float:
-    """The size that nearly all calls have, or zero. Calls without this pause between them count as one."""
+    """Return the size that nearly all calls have, or zero. Calls less than `pause` apart count as one."""
     times, sizes, ordered = scratch[_TIMES], scratch[_SIZES], scratch[_SORTED]
     total, size = 0, 0.0
     for call in range(count):

@@ -1,4 +1,4 @@
-"""A host that makes the same call by the clock, but to several outside servers in turn."""
+"""A rotation: a host makes the same regular call to several outside servers in turn."""
 
 import math
 from typing import Any
@@ -32,7 +32,7 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
         return
     if conversation.last - conversation.first < thresholds.beacon_span / 2:
         return
-    # A long conversation that has had no company so far looks for some only now and then.
+    # A long conversation that has joined no rotation so far is tried only now and then.
     if (
         not conversation.rotating
         and conversation.calls > 2 * EARLY_CALLS
@@ -75,20 +75,23 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
 
 @inlined
 def _network_of(event: Record) -> int:
-    """One domain is one server, at however many addresses."""
+    """Return the key of the event's domain or network.
+
+    One domain is one server, at however many addresses.
+    """
     return int(event.domain or event.network)
 
 
 @inlined
 def _key(event: Record, band: int) -> int:
-    """That of the host's calls in one band of sizes, to this port or to any unusual one."""
+    """Return the key of the host's calls in one band of sizes, to this port or to any unusual one."""
     port = event.protocol if event.flags & ports.UNUSUAL else events.service_port(event)
     return key_of(event, topics.ROTATION, mix(mix(event.source, port), band))
 
 
 @inlined
 def _has_other_network(windows: Windows, event: Record, size: Any) -> bool:
-    """Whether another network gets such calls too. Most bands have only one, and need no ring."""
+    """Tell whether another network gets calls of this size too. Most have only one, and need no ring."""
     own = size // _SIZE_STEP
     for band in (own, own - 1, own + 1):
         other = find(windows.members, _key(event, band), event.end)
@@ -100,7 +103,7 @@ def _has_other_network(windows: Windows, event: Record, size: Any) -> bool:
 
 @inlined
 def _ring_key(rings: Table, event: Record, size: Any) -> int:
-    """That of the ring for calls of about this size."""
+    """Return the key of the ring for calls of about this size."""
     own = size // _SIZE_STEP
     for band in (own, own - 1, own + 1):
         key = _key(event, band)
@@ -111,6 +114,7 @@ def _ring_key(rings: Table, event: Record, size: Any) -> int:
 
 @subroutine
 def _measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> None:
+    """Look for a rhythm in the ring if its calls are spread over enough networks, and count its servers."""
     count, peers = min(ring.calls, RING_CALLS), ring.entries[:, 1]
     by_network, networks, most = scratch[0], 0, 0.0
     by_network[:] = 0

@@ -1,4 +1,6 @@
-"""A host that keeps opening new connections to one outside service, where a sample hides their rhythm."""
+"""Persistent calls: a host keeps opening connections to one outside service, and sampling hides
+their rhythm.
+"""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits
@@ -22,7 +24,7 @@ _UNCOUNTED = 2
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
-    """One connection may be sampled again and again, so connections are told apart by the client's port."""
+    """Count a sampled flow. One connection may be sampled often, so the client's port tells them apart."""
     thresholds = windows.thresholds
     # UDP that the host never sent may be a reflector's.
     is_call = events.is_tcp(event) or (event.packets_sent > 0 and not events.is_icmp(event))

@@ -1,4 +1,4 @@
-"""A host that looks up an unknown domain by the clock and never connects to it, so the lookup is the call."""
+"""A DNS beacon: a host regularly looks up an unknown domain and never connects, so the lookup is the call."""
 
 from typing import Any
 

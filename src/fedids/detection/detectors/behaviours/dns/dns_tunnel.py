@@ -1,4 +1,4 @@
-"""Data carried in DNS: many names under one domain, each of which is used once."""
+"""A DNS tunnel carries data in many names under one domain, each of which is used once."""
 
 from fedids.core.compiled import inlined
 from fedids.detection import wording
@@ -18,7 +18,7 @@ _NAMES, _LENGTH, _FOR_DATA = range(3)
 
 @inlined
 def count_relayed(windows: Windows, event: Record) -> None:
-    """Tell a lookup how many like it home hosts have put to its source. A resolver passes those on."""
+    """Set a lookup's `served` to how many like it home hosts have sent to its source to pass on."""
     long, failed = event.sent >= windows.thresholds.tunnel_characters, event.flags & events.FAILED != 0
     if long or failed or not event.signs & signs.WELL_KNOWN:
         alike = 0 if failed and not long else event.peer

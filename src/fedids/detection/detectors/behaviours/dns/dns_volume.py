@@ -1,4 +1,4 @@
-"""A host that makes far more DNS queries than its connections, or its clients, explain."""
+"""Unusual DNS volume: a host makes far more queries than its connections, or its clients, explain."""
 
 from fedids.core.compiled import inlined
 from fedids.core.text import counted
@@ -12,8 +12,11 @@ from fedids.detection.state.tables.hash_table import key_of, period_of
 from fedids.detection.state.tables.windows import Windows, add, sum_of, total
 
 KIND = marks.kind(topics.DNS_VOLUME, "botnet", marks.NO_PEER)
-# The figures: the queries and other connections in the busiest hour, the latest hour of the clock and its
-# queries, and the quietest hour of the last day and its queries, or -1 before there is one.
+# The figures are:
+# - the queries and the other connections in the busiest hour;
+# - the latest hour of the clock, and its queries;
+# - the quietest hour of the last day, and its queries or -1 before there is one;
+# - the queries of the quiet hour that the volume has risen from plus one, or zero.
 _QUERIES, _OTHERS, _HOUR, _IN_HOUR, _QUIET_HOUR, _QUIETEST, _RISEN = range(7)
 # A flow of up to this many packets is one query and its retries. A longer one has a query in each.
 _ONE_QUERY = 8

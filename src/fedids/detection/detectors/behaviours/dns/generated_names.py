@@ -1,4 +1,4 @@
-"""A host that works through generated domains, nearly all of which nobody has registered."""
+"""Generated names: a host works through made-up domains, nearly all of which nobody has registered."""
 
 from fedids.core.compiled import inlined
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts

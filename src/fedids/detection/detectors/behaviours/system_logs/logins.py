@@ -29,7 +29,7 @@ from fedids.detection.state.tables.windows import (
 GUESSING = marks.kind(topics.FAILED_LOGINS, "brute-force")
 SPRAYING = marks.kind(topics.SPRAYING, "brute-force")
 SUCCESS = marks.kind(topics.GUESSED_LOGIN, "brute-force", marks.ONE_PEER)
-# The figures: the failures and their accounts, the service, and for a success its own account's failures.
+# The figures are the failures, their accounts, the service, and for a success its own account's failures.
 _FAILURES, _ACCOUNTS, _SERVICE, _OWN_FAILURES = range(4)
 _BURST = 10 * MINUTE
 _FAILING = (actions.FAILED, actions.REFUSED, actions.WRONG_ANSWER)
@@ -46,9 +46,10 @@ def observe(windows: Windows, event: Record, detail: Record) -> None:
 
 @inlined
 def _is_a_new_try(windows: Windows, event: Record, detail: Record) -> bool:
-    """sshd tells of a refused connection as it begins and as it ends, besides each wrong password.
+    """Tell whether a failure is a new one, and not a second log line about the last.
 
-    It may tell of a wrong answer to a prompt just after PAM has told of the same failure.
+    sshd logs a refused connection as it begins and as it ends, besides each wrong password. It may log a
+    wrong answer to a prompt just after PAM has logged the same failure.
     """
     if detail.service != actions.SSH or detail.session == 0:
         return True
@@ -66,14 +67,14 @@ def _is_a_new_try(windows: Windows, event: Record, detail: Record) -> bool:
 
 @inlined
 def _users_key(event: Record, detail: Record) -> int:
-    """The key of the accounts that the source has logged in to. Windows' services share their accounts."""
+    """Return the key of the accounts that the source has logged in to. Windows' services share accounts."""
     is_windows = detail.service != actions.SSH and detail.service != actions.WEB
     return key_of(event, topics.KNOWN_ACCOUNTS, mix(event.source, 0 if is_windows else detail.scope))
 
 
 @inlined
 def _mostly_fails(windows: Windows, event: Record, detail: Record, accounts: float) -> bool:
-    """Many people share a gateway or a terminal server, and most of them get in."""
+    """Tell whether most accounts from this source fail. At a gateway or terminal server, most get in."""
     users = total(windows, _users_key(event, detail), event, limits.USERS_WINDOW)
     return bool(accounts >= windows.thresholds.failed_share * (accounts + users))
 
@@ -116,6 +117,7 @@ def _fail(windows: Windows, event: Record, detail: Record, subject: int) -> None
 
 @inlined
 def _found(summary: Record, event: Record) -> float:
+    """Return the strength of the summary's finding, or zero if it has none now."""
     return float(summary.strength * (summary.until >= event.end))
 
 
@@ -141,6 +143,7 @@ def _was_guessed(windows: Windows, users: int, event: Record, detail: Record) ->
 
 @inlined
 def _report_if_guessed(windows: Windows, event: Record, detail: Record, subject: int) -> bool:
+    """Mark a successful login that follows enough failures, and return whether it was marked."""
     thresholds = windows.thresholds
     guessing = find(windows.summaries, key_of(event, topics.FAILED_LOGINS, subject), event.end)
     spraying = find(windows.summaries, key_of(event, topics.SPRAYING, subject), event.end)
@@ -163,7 +166,7 @@ def _report_if_guessed(windows: Windows, event: Record, detail: Record, subject:
 
 @inlined
 def _forget_failures(windows: Windows, event: Record, detail: Record, subject: int) -> None:
-    """The failures of an account that has got in were slips of the hand."""
+    """Take back the failures of an account that has logged in, since they were typing mistakes."""
     key = key_of(event, topics.ACCOUNT_FAILURES, mix(subject, detail.user))
     if find(windows.summaries, key, event.end).expires == 0:
         return

@@ -1,4 +1,4 @@
-"""What these behaviours share: how much a source counts, and the words for its server."""
+"""What the behaviours of system logs share: the strength of a finding, its marks, and its server's name."""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits
@@ -9,15 +9,18 @@ from fedids.detection.limits import DAY
 from fedids.detection.state import marks, roles
 from fedids.detection.state.tables.windows import FIGURES, Windows
 
-# The last figures of each: how long it has gone on, a part of its first server's key, and whether it has had
-# other servers.
+# The last three figures of each behaviour are how long it has gone on, a part of its first server's key, and
+# whether it has had other servers.
 SECONDS, _SERVER, _SEVERAL = range(FIGURES - 3, FIGURES)
 _BRUTE_FORCE = marks.FAMILIES.index("brute-force")
 
 
 @inlined
 def is_inside(event: Record) -> bool:
-    """A proxy or a gateway speaks for others, who may be anywhere."""
+    """Tell whether the source is a home host.
+
+    A proxy or a gateway is none, as its clients may be anywhere.
+    """
     return bool(event.flags & events.FROM_HOME and not event.roles & roles.GATEWAY)
 
 
@@ -30,7 +33,10 @@ def strength_of(event: Record, is_large: bool) -> float:
 def mark_if_found(
     windows: Windows, kind: marks.Kind, summary: Record, event: Record, detail: Record, strength: float
 ) -> None:
-    """Take the event for an attempt. A finding never weakens, and a low one from outside is background."""
+    """Count the event as an attempt, and mark it if its summary has a finding.
+
+    A finding never weakens, and a low one from outside is background.
+    """
     figures, server = summary.figures, detail.server & 0xFFFFF | 1
     figures[_SERVER] = figures[_SERVER] or server
     figures[_SEVERAL] = figures[_SEVERAL] or figures[_SERVER] != server
@@ -44,6 +50,8 @@ def mark_if_found(
 
 
 def where(facts: Facts) -> str:
-    """Such as " at web1 and other servers". A web log may not say whose it is."""
+    """Return a phrase such as " at web1 and other servers", or nothing if the log does not name
+    its server.
+    """
     others = " and other servers" if facts.figures[_SEVERAL] else ""
     return f" at {facts.dst_ip}{others}" if facts.dst_ip else ""

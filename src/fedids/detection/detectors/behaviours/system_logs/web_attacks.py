@@ -21,7 +21,7 @@ from fedids.detection.state.tables.windows import Windows, add, add_distinct, su
 PROBING = marks.kind(topics.WEB_PROBING, "web-attack")
 INJECTION = marks.kind(topics.INJECTION, "web-attack")
 LOGIN_POSTS = marks.kind(topics.LOGIN_POSTS, "brute-force")
-# The figures: the distinct requests, those of them that count for more, and the traits of all.
+# The figures are the distinct requests, those of them that count for more, and the traits of all.
 _COUNT, _SERIOUS, _TRAITS = range(3)
 
 
@@ -40,7 +40,7 @@ def observe(windows: Windows, event: Record, detail: Record) -> None:
 
 @inlined
 def _count(windows: Windows, topic: int, event: Record, detail: Record, seconds: float, counts: int) -> float:
-    """Give the source's distinct pages in a window, with this one if it `counts`."""
+    """Return the number of the source's distinct pages in a window. This one is added if it `counts`."""
     key = key_of(event, topic, event.source)
     if counts:
         add_distinct(windows, key, detail.page, event, seconds)

@@ -1,4 +1,7 @@
-"""Floods by their rate: more packets or bits a second than a host or a prefix asked for, or usually gets."""
+"""A volumetric flood brings more packets or bits a second than a host or a prefix asked for, or usually gets.
+
+`vectors` sorts the packets by kind, `metering` counts them, and `targets` decides what is a flood.
+"""
 
 from typing import Any
 

@@ -32,7 +32,7 @@ class Tables(NamedTuple):
 def observe(
     first: int, windows: Windows, counters: Table, rows: Table, target_table: Table, batch: Any
 ) -> int:
-    """The loop over a batch. It begins at `first`, and gives the place at which it ended or needs room."""
+    """Meter a batch from `first` on, and return the place at which the loop ended or found a table full."""
     tables = Tables(counters, rows, target_table)
     for row in range(first, len(batch)):
         event = batch[row]
@@ -43,7 +43,7 @@ def observe(
                 return row
             event.row, event.owner = row, event.target_prefix | 1
             if _is_in_a_flood(windows, tables, event) or event.kind == events.TRAFFIC:
-                event.flags &= ~events.UNICAST  # so no other behaviour judges it
+                event.flags &= ~events.UNICAST  # so that no other behaviour scores it
     return len(batch)
 
 
@@ -57,6 +57,7 @@ def _is_one_sided(event: Record) -> bool:
 
 @subroutine
 def _is_in_a_flood(windows: Windows, tables: Tables, event: Record) -> bool:
+    """Meter the event, and return whether it is a part of a flood."""
     if event.kind == events.TRAFFIC:
         _explain_others(windows, tables, event)
     elif events.is_icmp(event) and event.src_port < 0 and _is_flooded(windows, event, True, ports.UDP):
@@ -93,7 +94,7 @@ def _key(event: Record, subject: int, vector: int) -> int:
 
 @inlined
 def _is_flooded(windows: Windows, event: Record, at_source: bool, protocol: int) -> bool:
-    """Whether a flood of this protocol was found at the event's time, on its target or else its source."""
+    """Tell whether a flood of this protocol was going on against the event's target, or else its source."""
     if find(windows.members, key_of(event, topics.FLOODED, 0), event.end).expires == 0:
         return False
     host, prefix = (event.source, event.source_prefix) if at_source else (event.target, event.target_prefix)
@@ -130,6 +131,7 @@ def _confirms(windows: Windows, tables: Tables, event: Record) -> bool:
 
 @inlined
 def _converse(windows: Windows, event: Record) -> bool:
+    """Tell whether enough packets ran the other way for the event to be a part of a conversation."""
     back = key_of(event, topics.UDP_PAIRS, mix(event.target, event.source))
     replies = max(rates.find_short_lived(windows.members, back, event).bucket, known(event.packets_received))
     return bool(replies * _PACKETS_A_REPLY >= event.packets_sent)
@@ -137,6 +139,7 @@ def _converse(windows: Windows, event: Record) -> bool:
 
 @inlined
 def _explain_others(windows: Windows, tables: Tables, event: Record) -> None:
+    """Credit a record's packets to the traffic that they explain, such as the replies to a request."""
     if not (events.is_tcp(event) or events.is_icmp(event)) and event.packets_sent >= _LEAST_REPLIES:
         pair = key_of(event, topics.UDP_PAIRS, mix(event.source, event.target))
         rates.short_lived(windows.members, pair, event).bucket += int(min(event.packets_sent, 1e9))

@@ -1,4 +1,4 @@
-"""One vector's traffic to a host or a prefix: its usual rate, whether it is a flood, and the totals."""
+"""Deciding whether one vector's traffic to a host or a prefix is a flood, and keeping that flood's totals."""
 
 import math
 
@@ -15,8 +15,8 @@ from fedids.detection.state.tables.windows import FIGURES, Windows
 KIND = marks.kind(topics.VOLUMETRIC, "dos")
 TARGET = record(
     ("period", "i8"),
-    ("load", "f4"),  # in that period
-    ("usual", "f4"),  # the load of a second
+    ("load", "f4"),  # the load in that period
+    ("usual", "f4"),  # the usual load of a second
     ("busy_since", "f8"),  # when its traffic began, after a pause
     ("last", "f8"),
     ("began", "f8"),  # this and the next two are of its latest flood
@@ -25,7 +25,7 @@ TARGET = record(
     ("doubted", "f8"),  # since when that flood has waited for replies that would explain it, or zero
     ("figures", "f4", FIGURES),
 )
-# The figures. The level is 0 for a host, 1 for a /24 or /48, and 2 for a /16 or /40.
+# These are the figures. The level is 0 for a host, 1 for a /24 or /48, and 2 for a /16 or /40.
 VECTOR, LEVEL, PACKETS, BYTES, SECONDS, SOURCES, FLOODS = range(7)
 WIDEST, _WIDEST_FLOOR = 2, 10.0
 # A flood is on a prefix if its busiest part gets no more than this share.
@@ -47,7 +47,7 @@ _SHORTEST = 0.5
 
 @inlined
 def learn(target: Record, event: Record, load: float) -> None:
-    """The usual rate is the mean of the last hour or so. A flood takes hours to become a part of it."""
+    """Update the target's usual rate, which is the mean of about an hour. A flood takes hours to raise it."""
     period = period_of(event.end, rates.SECONDS)
     if period > target.period:
         if target.period:
@@ -68,9 +68,9 @@ def learn(target: Record, event: Record, load: float) -> None:
 def excess(
     thresholds: Record, table: Table, target: Record, event: Record, second: int, has_flooded_part: bool
 ) -> tuple[float, float, float]:
-    """The seconds, packets and bytes that show a flood up to this second, or zeros.
+    """Return the seconds, packets and bytes that show a flood up to this second, or zeros if there is none.
 
-    It goes back until it has seen enough, and so takes longer for a weak flood or a coarse sample.
+    It goes back in time until it has seen enough, which is further for a weak flood or a coarse sample.
     """
     row, place = rates.row_of(table, target.key, second, event), second % rates.SECONDS
     # A packet's own second has only partly passed, unless the log's clock has whole seconds.
@@ -108,7 +108,10 @@ def excess(
 
 @inlined
 def _floors(thresholds: Record, target: Record, event: Record, few: bool, full: bool) -> tuple[float, float]:
-    """The load of a second and the samples that a flood needs, from `few` sources or in `full` packets."""
+    """Return the load of a second and the samples that a flood needs.
+
+    `few` says that it has few sources, and `full` that its packets are full ones.
+    """
     vector, level = target.figures[VECTOR], target.figures[LEVEL]
     least, samples = _WIDEST_FLOOR if level == WIDEST else 1.0, thresholds.flood_samples
     # These may be one direction of a transfer whose other direction takes another route.
@@ -132,7 +135,10 @@ def has_few_sources(table: Table, target: Record, event: Record, second: int) ->
 
 @inlined
 def doubt(windows: Windows, table: Table, target: Record, event: Record, second: int) -> None:
-    """A long record's replies are in another. So a new flood waits for its next record, or its connection."""
+    """Hold a new flood back until its next record or its connection, if the target may have asked for it.
+
+    The replies to a long record are in another record, which may come later.
+    """
     lasted, vector = event.end - event.start, target.figures[VECTOR]
     may_be_asked_for = vector in (vectors.QUIC, vectors.TCP) or (
         vector in (vectors.UDP, vectors.FRAGMENTS) and has_few_sources(table, target, event, second)

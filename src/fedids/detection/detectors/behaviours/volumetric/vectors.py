@@ -1,4 +1,4 @@
-"""The kinds of packet that floods are made of, and which of a target's own packets explain them."""
+"""A *vector* is a kind of packet that floods are made of. This also says which other packets explain one."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.peers import signs
 
-# The services that answer a forged request with far more than it held.
+# These services answer a forged request with far more than it held.
 REFLECTORS = {
     **{17: "QOTD", 19: "Chargen", ports.DNS: "DNS", 111: "Portmap", 123: "NTP", 137: "NetBIOS"},
     **{161: "SNMP", 177: "XDMCP", 389: "CLDAP", 427: "SLP", 520: "RIP", 623: "IPMI", 1434: "SQL Server"},
@@ -16,15 +16,15 @@ REFLECTORS = {
 }
 _REFLECTS = np.isin(np.arange(max(REFLECTORS) + 1), list(REFLECTORS))
 
-# The vectors. That of reflection is the reflectors' port, and so is above all of these.
-# TCP stands for packets without data, where the log has no flags to show that they are SYNs.
+# These are the vectors. That of a reflection is the reflectors' port, and so is above all of these. TCP
+# stands for packets without data, where the log has no flags to show that they are SYNs.
 NONE, SYN, UDP, QUIC, ICMP, FRAGMENTS, TCP = range(7)
 _NAMES = {SYN: "SYN", UDP: "UDP", QUIC: "UDP", ICMP: "ICMP", FRAGMENTS: "Fragment", TCP: "TCP"}
 _HTTPS = 443
 _ECHO, _ECHO_IPV6 = 8, 128
-# The most bytes of a SYN over IPv4, and those that IPv6 adds.
+# A SYN over IPv4 has at most the first number of bytes, and IPv6 adds the second.
 _SYN_BYTES, _IPV6_BYTES = 64, 20
-# How many packets one that runs the other way explains. A DNS answer and its like are measured in bytes.
+# One packet that runs the other way explains this many. A DNS answer and its like are measured in bytes.
 _SYNS_A_CLOSE, _UDP_A_REPLY, _QUIC_AN_ACK, _BYTES_A_BYTE = 2.0, 10.0, 50.0, 15.0
 _ACKS_A_SEGMENT = 5.0
 
@@ -52,13 +52,13 @@ def _is_echo_request(event: Record) -> bool:
 
 @inlined
 def _is_empty(event: Record, size: float, packets: float) -> bool:
-    """Whether these TCP packets of the event have no room for data."""
+    """Tell whether these TCP packets of the event are too small to hold data."""
     return not size > (_SYN_BYTES + _IPV6_BYTES * (event.top != 0)) * packets
 
 
 @inlined
 def opens_only(event: Record) -> bool:
-    """Whether a TCP event's source sent nothing but SYNs."""
+    """Tell whether a TCP event's source sent nothing but SYNs."""
     if event.kind != events.CONNECTION or event.sampling > 1:
         return bool(event.flags & events.LONE_SYN)
     if event.packets_sent <= events.MOST_SYNS:
@@ -75,7 +75,7 @@ def opens_only(event: Record) -> bool:
 
 @inlined
 def vector_of(event: Record) -> int:
-    """The vector of the packets that the event's source sent."""
+    """Return the vector of the packets that the event's source sent."""
     # At home, logs, video and mirrored traffic flow one way as fast as a flood.
     internal = events.is_internal(event)
     if event.flags & events.FRAGMENT or (
@@ -101,7 +101,7 @@ def vector_of(event: Record) -> int:
 
 @inlined
 def explained_by(vector: int, packets: float, size: float) -> float:
-    """How much UDP of this vector is explained by these packets and bytes from its target."""
+    """Return how much UDP of this vector is explained by these packets and bytes from its target."""
     if is_reflection(vector):
         return _BYTES_A_BYTE * size
     return (_QUIC_AN_ACK if vector == QUIC else _UDP_A_REPLY) * packets
@@ -109,7 +109,7 @@ def explained_by(vector: int, packets: float, size: float) -> float:
 
 @inlined
 def explanation_in(event: Record) -> tuple[int, float]:
-    """The vector that a record's packets explain, and how much of it.
+    """Return the vector that a record's packets explain, and how much of it.
 
     A TCP client that closes explains its own SYN. Any other packet explains replies to its source.
     """
