@@ -21,6 +21,7 @@ from fedids.models.scoring import Scored
 
 
 def detect(batch: Batch) -> Iterator[Finding]:
+    """Yield the flows that pass the model's thresholds, as a confident and a weak finding for each family."""
     scored, baseline = batch.scored, batch.baseline
     if scored is None:
         return

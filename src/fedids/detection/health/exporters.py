@@ -61,6 +61,7 @@ class ExporterHealth:
         self._signs: dict[str, dict[str, float]] = {kind: {} for kind in EXPORTER_PROBLEMS}
 
     def count(self, port: str, report: Report) -> None:
+        """Add a listener's report to the exporters' totals, and note the problems that it shows."""
         now = time.monotonic()
         for name, counts in report.exporters.items():
             figures = self._status.exporters.setdefault(name, _no_figures())

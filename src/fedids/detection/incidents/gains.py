@@ -73,6 +73,7 @@ class Gains:
             yield _Rise(item.first.timestamp(), old.id, item.detector, strength, source)
 
     def _rises(self, incident: Incident) -> Iterator[_Rise]:
+        """Yield the rises that this commit brings to an incident, each with its time and its source."""
         for part in self.parts[incident.id]:
             row, finding, rises = part.update.row, part.finding, part.update.rises
             began = rises[0][2] if part.update.opening and rises else row["last"]

@@ -309,6 +309,7 @@ class Incident:
 
     @classmethod
     def from_json(cls, text: str, **overrides: Any) -> Self:
+        """Read what `to_json` of this or an earlier release wrote. `overrides` replace its fields."""
         fields = parsed(text)
         for sample in fields["samples"]:
             if sample["start"]:

@@ -15,7 +15,6 @@ PRIVATE = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
     *("169.254.0.0/16", "fe80::/10", "fc00::/7"),
 )
-_WIDER = {4: {32: 24, 24: 16}, 6: {128: 48, 48: 40}}
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _DOTTED = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
 
@@ -55,16 +54,6 @@ def ranges_of(networks: pl.Series) -> pl.DataFrame:
     mask = masks.gather(pl.when(free.is_between(0, width)).then(free))
     high = pl.col("number") | mask
     return parts.with_columns(number=numbers_of(parts["address"])).select(low=high - mask, high=high)
-
-
-def prefix_around(text: str) -> str | None:
-    """The /24 or /48 around an address, or the /16 or /40 around one of those. Anything else has none."""
-    try:
-        network = ip_network(text.partition("%")[0])
-    except ValueError:
-        return None
-    length = _WIDER[network.version].get(network.prefixlen)
-    return str(network.supernet(new_prefix=length)) if length else None
 
 
 class Networks:

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.arrays import GOLDEN
 from fedids.core.compiled import compiled
 from fedids.detection.ingest.old_pairing import OldPairing
 from fedids.detection.limits import DAY
@@ -312,7 +313,7 @@ class _OldCheckpoints:
 def _mix(sums: NDArray[np.uint64], values: NDArray[np.uint64]) -> None:
     for row in range(len(sums)):
         total = sums[row] + values[row]
-        sums[row] = (total ^ (total >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        sums[row] = (total ^ (total >> np.uint64(32))) * GOLDEN
 
 
 @compiled

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from fedids.core.addresses import IPV4
+from fedids.core.arrays import GOLDEN
 from fedids.core.compiled import compiled, inlined
 from fedids.detection.ingest import ports
 from fedids.detection.ingest.addresses import NEVER_ROUTED, NOT_UNICAST, Home
 from fedids.detection.ingest.ports import ICMP, ICMPV6, TCP, UDP
 from fedids.detection.peers.signs import MIDSTREAM
-from fedids.features.keys import GOLDEN, address_keys, read_only
+from fedids.features.keys import address_keys, read_only
 from fedids.flows.record import FAILED_STATES
 
 Record = Any

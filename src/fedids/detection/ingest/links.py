@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from fedids.core.addresses import IPV4
+from fedids.core.arrays import GOLDEN
 from fedids.detection.ingest import events
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.state.devices import IPV6, LINK, LOCAL, NAME_BYTES, PROVEN, TEMPORARY
-from fedids.features.keys import GOLDEN, address_keys, distinct_values
+from fedids.features.keys import address_keys, distinct_values
 
 _LINK_LOCAL, _LINK_MULTICAST = 0xFE80, 0xFF02
 _GROUP, _UNIVERSAL = 1 << 40, 1 << 41

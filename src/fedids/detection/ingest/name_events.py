@@ -63,6 +63,7 @@ def _events(table: pl.DataFrame, kind: int, facts: np.ndarray, home: Home, senso
 def _of_lookups(
     lookups: pl.DataFrame, home: Home, sensor: str, knowledge: Knowledge
 ) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """Yield the events of the addresses that lookups gave, and then those of the lookups of public names."""
     facts = _facts(lookups["name"], knowledge)
     counts = lookups["answers"].list.len().fill_null(0).to_numpy()
     if counts.any():

@@ -58,6 +58,7 @@ def unread(
 def _groups(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
 ) -> Generator[Group]:
+    """Read the groups that `unread` yields. This runs on the reading thread."""
     run_checkpoints, is_usable = RunCheckpoints(), False
     filters: dict[int, RepeatFilter] = {}
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fedids.core.arrays import GOLDEN
 from fedids.core.compiled import compiled, inlined
 from fedids.detection.ingest.addresses import Networks, numbers_of, ranges_of
 from fedids.detection.peers import signs, vendors
@@ -22,7 +23,7 @@ from fedids.detection.peers.lists import (
     warning_list,
 )
 from fedids.detection.peers.name_patterns import plain_name
-from fedids.features.keys import GOLDEN, joined_bytes, mix
+from fedids.features.keys import joined_bytes, mix
 
 FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", "u4")])
 """What is known of a name: its key, its registered domain's key, the bytes before that domain, and

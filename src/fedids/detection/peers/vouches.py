@@ -11,7 +11,7 @@ from fedids.core.addresses import parse_address
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
 from fedids.core.text import listed
-from fedids.core.versioned import Versioned, read_versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.core.watching import FileWatch
 
 VOUCHES_FILE = "vouches.json"
@@ -78,8 +78,7 @@ class Vouches:
             return
         self._services = {}
         try:
-            if self._path.exists():
-                stored = read_versioned(self._path, Vouched, "Remove it: another is made when needed.")
+            if stored := read_if_present(self._path, Vouched):
                 self._services = {one.key: one for one in stored.services}
         except (FedidsError, OSError) as error:
             _log.warning("no service is vouched for until this is repaired: %s", error)

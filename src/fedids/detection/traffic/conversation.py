@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, lru_cache
-from ipaddress import ip_network
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedids.core.addresses import prefix_around
 from fedids.core.arrays import gather
 from fedids.core.times import utc
 from fedids.detection.ingest import ports
@@ -214,12 +214,9 @@ def _overlaps(item: Row, row: Row) -> bool:
 
 @lru_cache(maxsize=1024)
 def _around(address: str) -> list[str]:
-    """Give the address, and the prefixes around it that a flood's incident may name."""
-    try:
-        lengths = (48, 40) if ":" in address else (24, 16)
-        return [address, *(str(ip_network(f"{address}/{length}", strict=False)) for length in lengths)]
-    except ValueError:
-        return [address]
+    """Return the address, and the prefixes around it that a flood's incident may name."""
+    prefix = prefix_around(address)
+    return [address, *_around(prefix)] if prefix else [address]
 
 
 def _reported(row: Row, incident: Row, item: Row) -> _Reason:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedids.core.addresses import IPV4
-from fedids.core.arrays import gather
+from fedids.core.arrays import GOLDEN, gather
 
 # A conversation's key ends in the number of its bucket, which is the same for all those of one home host.
 BUCKETS = 32
@@ -66,13 +66,12 @@ POPULAR, ESTABLISHED, GATEWAY, ROLE = (1 << bit for bit in range(15, 19))
 
 # A text that is no address has a number in 100::/8. See `fedids.core.addresses.pseudonym_of`.
 PSEUDONYMS = 1
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _SEGMENT = (1 << 48) - 1
 
 
 def merged(rows: np.ndarray, *, by_part: bool) -> np.ndarray:
     """Merge rows into one for each conversation, or with `by_part` one for each of its parts."""
-    keys = rows["conversation"] + (rows["part"].astype(np.uint64) * _MIXER if by_part else 0)
+    keys = rows["conversation"] + (rows["part"].astype(np.uint64) * GOLDEN if by_part else 0)
     order, starts = grouped(keys)
     if len(starts) == len(rows):
         return rows
@@ -131,7 +130,7 @@ def segments_of(code: int) -> tuple[int, int]:
 
 
 def address_keys(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
-    return np.asarray(tops * _MIXER + bottoms)
+    return np.asarray(tops * GOLDEN + bottoms)
 
 
 def is_pseudonym(tops: np.ndarray) -> np.ndarray:

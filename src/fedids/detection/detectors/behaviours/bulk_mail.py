@@ -26,6 +26,9 @@ def delivers_mail(thresholds: Record, event: Record) -> bool:
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Count an outbound mail connection, and mark it if its source reaches more servers than it has
+    cause to.
+    """
     thresholds = windows.thresholds
     if not (event.flags & ports.MAIL and events.is_outbound(event)):
         return

@@ -23,7 +23,6 @@ _STEPS = (
     *(parts.PROGRAM, parts.FALSE_NAME, parts.BARE_ADDRESS, parts.UNUSUAL_PORT),
     *(parts.POSTED, parts.SELF_SIGNED, parts.RARE_CLIENT, parts.ADDRESS_CHECK),
 )
-# Its `bucket` is the time of its latest mark, and `claimed` counts its findings.
 _STRONG = parts.PROGRAM | parts.FALSE_NAME
 _SEVERAL = 3
 _SECONDS, _PEERS = range(2)
@@ -71,6 +70,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
 
 @inlined
 def _add(windows: Windows, chain: Record, event: Record, new: int) -> None:
+    """Add the `new` steps to a host's chain, score those within the window, and mark a strong chain."""
     thresholds, window, steps = windows.thresholds, windows.thresholds.chain_window, 0
     if chain.first == 0:
         chain.first = event.start - DAY

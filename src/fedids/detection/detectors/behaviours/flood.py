@@ -95,6 +95,7 @@ def observe_target(windows: Windows, event: Record) -> None:
 
 @inlined
 def _count_packets(windows: Windows, event: Record) -> None:
+    """Count a flow of very many unanswered packets towards a flood of packets."""
     thresholds = windows.thresholds
     packets, seconds = event.packets_sent, event.end - event.start
     # At home, logs, video and mirrored traffic flow one way just as fast.

@@ -40,6 +40,9 @@ def count_transfers(windows: Windows, event: Record) -> None:
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Count a connection to a login service as a try or a real session, and mark it if it follows
+    many tries.
+    """
     thresholds = windows.thresholds
     # A monitor's check reads the banner and leaves, without sending enough for a password.
     if (
@@ -56,16 +59,7 @@ def observe(windows: Windows, event: Record) -> None:
     )
     summary = add(windows, key_of(event, topics.GUESSING, event.conversation), event, DAY, 1.0 * is_try)
     figures, tries = summary.figures, sum_of(summary.values)
-    lately = 0.0
-    if is_try:
-        lately = sum_of(
-            add(windows, key_of(event, topics.TRIES_AN_HOUR, event.conversation), event, HOUR, 1.0).values
-        )
-        figures[_TRIES], figures[_FASTEST] = tries, max(figures[_FASTEST], lately)
-        # The usual size follows the median, in steps that shrink as the tries add up.
-        usual, pace = figures[_USUAL] or size, 1 / min(max(tries, 1), 50)
-        figures[_ALIKE] += pace * ((abs(size - usual) <= thresholds.same_size * usual) - figures[_ALIKE])
-        figures[_USUAL] = min(max(size, usual / (1 + pace)), usual * (1 + pace))
+    lately = _count_try(windows, figures, event, tries, size) if is_try else 0.0
     remote, strength = event.flags & ports.REMOTE_LOGIN != 0, 0.0
     guessing = tries >= max(thresholds.tries_before_success, 0.8 * (sum_of(summary.flows) + 1))
     guessing &= event.dst_port != ports.FTP or 2 * event.served < tries
@@ -88,6 +82,21 @@ def observe(windows: Windows, event: Record) -> None:
         strength = max(strength + _SESSION, 2.0)
     if marks.mark_if_found(windows, KIND, summary, event, strength, DAY) and figures[SESSION_BYTES]:
         marks.latest_mark(windows).grouping = marks.OWN
+
+
+@inlined
+def _count_try(windows: Windows, figures: Record, event: Record, tries: float, size: float) -> float:
+    """Update the figures with one try of this size, and return the number of tries in the last hour."""
+    thresholds = windows.thresholds
+    lately = sum_of(
+        add(windows, key_of(event, topics.TRIES_AN_HOUR, event.conversation), event, HOUR, 1.0).values
+    )
+    figures[_TRIES], figures[_FASTEST] = tries, max(figures[_FASTEST], lately)
+    # The usual size follows the median, in steps that shrink as the tries add up.
+    usual, pace = figures[_USUAL] or size, 1 / min(max(tries, 1), 50)
+    figures[_ALIKE] += pace * ((abs(size - usual) <= thresholds.same_size * usual) - figures[_ALIKE])
+    figures[_USUAL] = min(max(size, usual / (1 + pace)), usual * (1 + pace))
+    return lately
 
 
 def describe(facts: Facts) -> Description:

@@ -20,6 +20,9 @@ _HOSTS, _KNOWN, _REACHED, _PORTS = range(4)
 
 @inlined
 def observe(windows: Windows, service_table: Table, event: Record) -> None:
+    """Count a new use of a home host's administrative port, and mark it if many such targets are
+    little used.
+    """
     thresholds = windows.thresholds
     wanted = ports.ADMINISTRATION | events.NEWLY_USED | events.FROM_HOME | events.TO_HOME
     if event.flags & (wanted | events.FAILED | events.LONE_SYN) != wanted:

@@ -31,6 +31,7 @@ def count_connection_once(windows: Windows, mark: Record, event: Record) -> None
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Score a TCP connection by its duration, its port and its peer, and mark it if that is enough."""
     seconds = event.end - event.start
     thresholds = windows.thresholds
     shortest = min(thresholds.long_connection, thresholds.long_on_unusual_port)

@@ -20,6 +20,7 @@ _CLOSED, _OPEN, _LOWEST, _CLIENT, _LISTED = range(5)
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Count the closed and open ports that a source has tried on one target, and mark a scan."""
     thresholds = windows.thresholds
     failed = sweep.is_probe(event)
     if events.is_icmp(event) or not (failed or sweep.is_accepted(event)):
@@ -44,11 +45,7 @@ def observe(windows: Windows, event: Record) -> None:
         return
     figures = summary.figures
     if failed:
-        if figures[_LOWEST] == 0:
-            figures[_LOWEST], figures[_CLIENT] = event.dst_port + 1, event.src_port
-        figures[_LOWEST] = min(figures[_LOWEST], event.dst_port + 1)
-        if figures[_CLIENT] != event.src_port:
-            figures[_CLIENT] = -1
+        _note_closed(figures, event)
     else:
         _note_open(figures, event.dst_port)
     closed, strength = sum_of(summary.values), 0.0
@@ -61,6 +58,15 @@ def observe(windows: Windows, event: Record) -> None:
     if sweep.is_scan(thresholds, event, thresholds.scanned_ports, closed, figures[_OPEN]) and not excused:
         strength, figures[_CLOSED] = sweep.strength_of(thresholds, closed, event), closed
     marks.mark_if_found(windows, KIND, summary, event, strength, DAY)
+
+
+@inlined
+def _note_closed(figures: Record, event: Record) -> None:
+    if figures[_LOWEST] == 0:
+        figures[_LOWEST], figures[_CLIENT] = event.dst_port + 1, event.src_port
+    figures[_LOWEST] = min(figures[_LOWEST], event.dst_port + 1)
+    if figures[_CLIENT] != event.src_port:
+        figures[_CLIENT] = -1
 
 
 @inlined

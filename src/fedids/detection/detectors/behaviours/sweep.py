@@ -68,6 +68,7 @@ def explained_by_peers(thresholds: Record, event: Record) -> float:
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Count the hosts that did and did not accept a source on one port, and mark a sweep."""
     thresholds = windows.thresholds
     failed = is_probe(event)
     if not failed and not is_accepted(event):

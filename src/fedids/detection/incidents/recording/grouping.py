@@ -9,12 +9,12 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable
 from operator import attrgetter
 
+from fedids.core.addresses import prefix_around
 from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Grouping
 from fedids.detection.incidents.families import KINDS
 from fedids.detection.incidents.incident import Role
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, IncidentWindow
-from fedids.detection.ingest.addresses import prefix_around
 from fedids.detection.limits import BACKGROUND_DAYS, LONGEST_PAUSE
 
 _LONGEST_PAUSE = LONGEST_PAUSE // PERIOD

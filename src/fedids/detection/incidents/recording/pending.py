@@ -326,6 +326,7 @@ class Pending:
     def _flows(
         self, piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray
     ) -> Iterator[Flow]:
+        """Yield a `Flow` for each of the piece's rows at `places`. `traits` are those of their marks."""
         names = names_in(piece, places, batch, self._summaries)
         distinct = names.drop_nulls().unique().to_list()
         domains = dict(zip(distinct, self._summaries.knowledge.domains(distinct), strict=True))

@@ -166,6 +166,7 @@ class Recorder:
         return parts, windows
 
     def _window_of(self, update: Update, flow: Flow, finding: Finding | None) -> IncidentWindow:
+        """Find or open the incident window of a new segment, and give a new window its id."""
         row, family = update.row, marks.FAMILIES[update.row["family"]]
         if row["traits"] & marks.PER_FLOW:
             began, period = int(flow.start // PERIOD), int(max(row["start"], flow.start) // PERIOD)

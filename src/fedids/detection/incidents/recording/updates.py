@@ -30,6 +30,9 @@ _ENDS = conversations.RING_CALLS
 # A range is no narrower than this, by IP version, and stays within that version.
 _NARROWEST = {4: 24, 6: 48}
 
+PeerCounts = Mapping[int, tuple[int, int, float]]
+"""The counts of `Changes.peers`."""
+
 
 @dataclass(slots=True)
 class Part:
@@ -75,56 +78,25 @@ class SiteContext:
 def updated(
     old: Incident,
     parts: Sequence[Part],
-    peers: Mapping[int, tuple[int, int, float]],
+    peers: PeerCounts,
     listings: Mapping[str, str],
     site: SiteContext,
 ) -> Incident:
-    """Return the incident with its changed segments added. `peers` is `Changes.peers`."""
-    rows = [part.update.row for part in parts]
-    samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
-    # Public lists name most of the Internet's scanners, which makes those no less a part of the background.
-    notable = (part for part in parts if not part.update.row["traits"] & marks.BACKGROUND)
-    ends = (end for part in notable for end in part.ends) if listings else ()
-    notes = dict.fromkeys([*old.notes, *(str(listings[end]) for end in ends if end in listings)])
-    incident = replace(
-        old,
-        count=old.count + sum(row["fresh"] for row in rows),
-        first=min(old.first, utc(min(row["first"] for row in rows))),
-        last=max(old.last, utc(max(row["last"] for row in rows))),
-        score=max(
-            old.score,
-            *(round(p.update.row["figures"][segments.SCORE], 4) if p.finding else 1.0 for p in parts),
-        ),
-        notes=() if old.role == "many" and old.family == "scan" else tuple(notes)[:_NOTES],
-        samples=(*old.samples, *map(sample_of, samples[: SHOWN - len(old.samples)])),
-        peers=_busiest(old.peers, old, parts, peers),
-        sensors=tuple(
-            sorted({*old.sensors, *(flow.sensor for flow in samples), *(part.flow.sensor for part in parts)})
-        )[:_SENSORS],
-    )
+    """Return the incident with its changed segments added."""
+    incident = _with_totals(old, parts, peers, listings)
     evidence = {_key_of(item): item for item in old.evidence}
     for part in parts:
-        if finding := part.finding:
-            subject = finding.peer, finding.port, None if finding.peer else finding.name
-            same = (
-                key
-                for key in evidence
-                if key[0] == finding.detector and (finding.least_flows is not None or key[1] == subject)
-            )
-            before = evidence.pop(key) if (key := next(same, None)) else None
+        if part.finding:
+            before = _take_earlier(evidence, part.finding)
             own_ends = _busiest(_ends_of(before), old, [part], peers, alone=True)
-            item = of_flows(part.update.row, finding, incident, before, own_ends)
+            item = of_flows(part.update.row, part.finding, incident, before, own_ends)
         elif part.update.row["detector"] == segments.THE_REST:
             incident = replace(incident, rest=_rest_of(incident, part, peers))
             continue
         else:
-            if part.update.row["detector"] == topics.SITE_RULES:
-                item = site.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
-            else:
-                item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
+            item = _described(part, old, site)
             before = evidence.get(_key_of(item))
-            # Evidence that has raised an alert stays as it was, even if the peer later turns out to be
-            # common.
+            # Evidence that has raised an alert stays as it was, even if the peer turns out to be common.
             if before and (item.strength, item.count) < (before.own_strength, before.count):
                 continue
             if before and before.name and not item.name:  # its name was read after its first flows
@@ -142,7 +114,52 @@ def updated(
     return replace(incident, evidence=_varied(list(evidence.values())))
 
 
-def _rest_of(incident: Incident, part: Part, counts: Mapping[int, tuple[int, int, float]]) -> Evidence | None:
+def _with_totals(
+    old: Incident, parts: Sequence[Part], peers: PeerCounts, listings: Mapping[str, str]
+) -> Incident:
+    """Update all of an incident but its evidence: its counts, times, notes, samples, peers and sensors."""
+    rows = [part.update.row for part in parts]
+    samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
+    # Public lists name most of the Internet's scanners, which makes those no less a part of the background.
+    notable = (part for part in parts if not part.update.row["traits"] & marks.BACKGROUND)
+    ends = (end for part in notable for end in part.ends) if listings else ()
+    notes = dict.fromkeys([*old.notes, *(str(listings[end]) for end in ends if end in listings)])
+    return replace(
+        old,
+        count=old.count + sum(row["fresh"] for row in rows),
+        first=min(old.first, utc(min(row["first"] for row in rows))),
+        last=max(old.last, utc(max(row["last"] for row in rows))),
+        score=max(
+            old.score,
+            *(round(p.update.row["figures"][segments.SCORE], 4) if p.finding else 1.0 for p in parts),
+        ),
+        notes=() if old.role == "many" and old.family == "scan" else tuple(notes)[:_NOTES],
+        samples=(*old.samples, *map(sample_of, samples[: SHOWN - len(old.samples)])),
+        peers=_busiest(old.peers, old, parts, peers),
+        sensors=tuple(
+            sorted({*old.sensors, *(flow.sensor for flow in samples), *(part.flow.sensor for part in parts)})
+        )[:_SENSORS],
+    )
+
+
+def _take_earlier(evidence: dict[tuple[object, ...], Evidence], finding: Finding) -> Evidence | None:
+    """Remove and return the evidence that a finding on single flows adds to, if there is any."""
+    subject = finding.peer, finding.port, None if finding.peer else finding.name
+    for key, item in evidence.items():
+        if item.detector == finding.detector and (finding.least_flows is not None or item.subject == subject):
+            return evidence.pop(key)
+    return None
+
+
+def _described(part: Part, incident: Incident, site: SiteContext) -> Evidence:
+    """Describe the segment of a behaviour, or of a site's rule."""
+    row, is_shared = part.update.row, part.is_shared_in(incident)
+    if row["detector"] == topics.SITE_RULES:
+        return site.rules.evidence(row, part.flow, is_shared)
+    return of_behaviour(row, part.flow, part.reputation, is_shared)
+
+
+def _rest_of(incident: Incident, part: Part, counts: PeerCounts) -> Evidence | None:
     """Sum up the findings that share one segment, so that a verdict on the others does not hide them."""
     row, before = part.update.row, incident.rest
     if row["weighed"] < 1:
@@ -175,9 +192,7 @@ def _range_of(before: Evidence | None, part: Part) -> str | None:
     return str(ip_network((low, min(length, _NARROWEST[low.version])), strict=False))
 
 
-def _with_sources(
-    item: Evidence, before: Evidence | None, part: Part, counts: Mapping[int, tuple[int, int, float]]
-) -> Evidence:
+def _with_sources(item: Evidence, before: Evidence | None, part: Part, counts: PeerCounts) -> Evidence:
     """Name the sources that have sent the most packets, if the finding counts those."""
     sent = Counter({source.address: round(source.packets) for source in before.sources} if before else {})
     sent |= Counter(
@@ -195,7 +210,7 @@ def _busiest(
     known: Mapping[str, int],
     old: Incident,
     parts: Sequence[Part],
-    counts: Mapping[int, tuple[int, int, float]],
+    counts: PeerCounts,
     *,
     alone: bool = False,
     most: int = PEERS,

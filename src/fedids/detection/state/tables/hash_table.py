@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedids.core.arrays import GOLDEN
 from fedids.core.compiled import compiled, inlined, prefetch
 from fedids.detection.ingest.events import Record
 
@@ -19,7 +20,7 @@ HEADROOM = 32
 # A row that expires at zero is a blank one.
 _LONG_AGO = -1.0
 _HEADER = [("key", "i8"), ("expires", "f8"), ("owner", "u4"), ("timeline", "u4")]
-_FIRST, _SECOND = np.uint64(0xD6E8FEB86659FD93), np.uint64(0x9E3779B97F4A7C15)
+_MIXER = np.uint64(0xD6E8FEB86659FD93)
 
 
 class Table(NamedTuple):
@@ -39,8 +40,8 @@ def record(*fields: tuple[Any, ...]) -> np.dtype:
 @inlined
 def mix(first: Any, second: Any) -> int:
     """Hash two numbers into one key. Keys are stored, so this must never change."""
-    mixed = np.uint64(first) * _FIRST
-    mixed = ((mixed ^ mixed >> np.uint64(29)) + np.uint64(second)) * _SECOND
+    mixed = np.uint64(first) * _MIXER
+    mixed = ((mixed ^ mixed >> np.uint64(29)) + np.uint64(second)) * GOLDEN
     return np.int64(mixed ^ mixed >> np.uint64(32))  # type: ignore[return-value]
 
 

@@ -19,6 +19,7 @@ KIND = marks.kind(topics.BEACON, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE |
 
 @inlined
 def observe(windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any) -> None:
+    """Add a flow to its conversation's ring, measure the rhythm when that is due, and mark a beacon."""
     thresholds = windows.thresholds
     if conversation.calls < EARLY_CALLS:
         return

@@ -44,6 +44,7 @@ def watch_link(windows: Windows, event: Record) -> None:
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    """Count a TCP flow in its period, and mark a failed one once enough periods have failed."""
     thresholds = windows.thresholds
     # Much UDP expects no answer. A private address that is not at home is a setting from another network.
     if conversation.failed < 2 or not events.is_tcp(event) or event.flags & (events.OUTAGE | events.UNROUTED):

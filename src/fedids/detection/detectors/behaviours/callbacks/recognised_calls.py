@@ -96,6 +96,7 @@ def _count_web_peers(windows: Windows, event: Record) -> float:
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    """Count a conversation's flows from its first confident one on, and mark them once there are enough."""
     thresholds = windows.thresholds
     confident = event.flags & events.RECOGNISED != 0
     conversation.recognised |= confident and _is_exchange(event)
@@ -127,6 +128,21 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         return
     if event.flags & ports.WEB and not event.signs & signs.UNFAMILIAR:
         _forget_sporadic_calls(thresholds, summary, event)
+    counts = _count_confident_call(windows, summary, event, web_peers)
+    strength, calls = 0.0, sum_of(summary.values)
+    if counts and calls >= limits.FLOWS_TO_A_PEER:
+        strength = thresholds.recognised_strength + (calls >= limits.MANY_FLOWS)
+    elif counts:
+        strength = min(thresholds.recognised_strength, 1.0)
+    if marks.mark_if_found(windows, KIND, summary, event, strength, limits.CALLS_LAST):
+        marks.latest_mark(windows).of_model = True
+        conversations.count_once(conversation, marks.latest_mark(windows))
+
+
+@inlined
+def _count_confident_call(windows: Windows, summary: Record, event: Record, web_peers: float) -> bool:
+    """Count a call that the model is confident of, and tell whether there are now enough for a finding."""
+    thresholds, figures = windows.thresholds, summary.figures
     is_another = _is_exchange(event) and _is_a_minute_apart(summary, event)
     times, share = figures[_MINUTES], figures[_CONFIDENT] / figures[_ALL]
     if event.flags & ports.WEB:  # a browser's calls vary more than a bot's
@@ -140,14 +156,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         figures[_WITH_OTHERS] = figures[_MINUTES] < thresholds.recognised_minutes
     if _is_unfamiliar_and_anonymous(event) and share >= thresholds.recognised_share:
         counts |= figures[_MINUTES] >= thresholds.anonymous_minutes
-    strength, calls = 0.0, sum_of(summary.values)
-    if counts and calls >= limits.FLOWS_TO_A_PEER:
-        strength = thresholds.recognised_strength + (calls >= limits.MANY_FLOWS)
-    elif counts:
-        strength = min(thresholds.recognised_strength, 1.0)
-    if marks.mark_if_found(windows, KIND, summary, event, strength, limits.CALLS_LAST):
-        marks.latest_mark(windows).of_model = True
-        conversations.count_once(conversation, marks.latest_mark(windows))
+    return bool(counts)
 
 
 @inlined

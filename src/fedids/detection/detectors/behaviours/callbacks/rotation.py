@@ -27,6 +27,9 @@ _USUAL_SIZE, _ONE_PORT = 6, 7
 
 @inlined
 def observe(windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any) -> None:
+    """Pool a call with its host's calls of the same size to other networks, and mark it if those
+    are regular.
+    """
     thresholds = windows.thresholds
     if event.signs & signs.WELL_KNOWN or not event.flags & events.NEW_CALL:
         return

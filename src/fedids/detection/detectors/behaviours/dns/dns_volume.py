@@ -24,6 +24,9 @@ _ONE_QUERY = 8
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    """Count a host's DNS queries and other connections in an hour, and mark the queries if out
+    of proportion.
+    """
     thresholds, stands_for = windows.thresholds, float(event.sampling)
     if event.dst_port != ports.DNS:
         if not events.is_inbound(event):

@@ -81,6 +81,7 @@ def _mostly_fails(windows: Windows, event: Record, detail: Record, accounts: flo
 
 @subroutine
 def _fail(windows: Windows, event: Record, detail: Record, subject: int) -> None:
+    """Count a failed login, and mark it as guessing or as spraying if its source has had enough."""
     thresholds = windows.thresholds
     guessing = add(windows, key_of(event, topics.FAILED_LOGINS, subject), event, DAY, 1.0)
     spraying = add_distinct(windows, key_of(event, topics.SPRAYING, subject), detail.user, event, DAY)

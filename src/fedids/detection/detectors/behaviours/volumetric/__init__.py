@@ -5,11 +5,11 @@
 
 from typing import Any
 
+from fedids.core.addresses import prefix_around
 from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.detectors.behaviours.volumetric import targets, vectors
 from fedids.detection.ingest import events
-from fedids.detection.ingest.addresses import prefix_around
 
 
 def _victim(figures: Any, address: str) -> str:
