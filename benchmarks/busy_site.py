@@ -68,7 +68,7 @@ def favourites_of(hosts, random):
 
 
 def browsing(favourites, flows, began, seconds, random):
-    """Give the arrays for `connections` of ordinary flows, at random times from `began` on."""
+    """Return the arrays for `connections` of ordinary flows, at random times from `began` on."""
     host = random.integers(len(favourites), size=flows)
     server = np.where(
         random.random(flows) < FAVOURITE_SHARE,

@@ -141,7 +141,7 @@ def children_seconds():
 
 
 def timed(name, steps, processor):
-    """Give a table's row for steps that are alike."""
+    """Time steps that are alike, and return a table's row for them."""
     times, used = [], processor()
     for step in steps:
         began = time.perf_counter()
@@ -237,7 +237,7 @@ def detect_day(site, state):
 
 
 def hardest_ends(state):
-    """Choose the ends with the most conversations. Each is the option of `fedids traffic`, and its value."""
+    """Choose the ends with the most conversations, each as an option of `fedids traffic` and its value."""
     every = Traffic(state).conversations()
     outbound = every.filter(pl.col("direction") == "outbound")
 
@@ -256,7 +256,9 @@ def hardest_ends(state):
 
 
 def largest_in(state):
-    """Give the pages of the case with the most incidents, and of each role's incident with the most flows."""
+    """Return the pages of the case with the most incidents, and of each role's incident with the
+    most flows.
+    """
     with Store(state) as store:
         ((case,),) = store.run("SELECT case_id FROM incidents GROUP BY 1 ORDER BY count(*) DESC LIMIT 1")
         largest = store.run("SELECT role, id, max(json_extract(body, '$.count')) FROM incidents GROUP BY 1")

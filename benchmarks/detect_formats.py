@@ -70,7 +70,7 @@ def as_eve(flows):
 
 
 def as_json(records):
-    """Zeek leaves out a field that has no value."""
+    """Write rows as Zeek's JSON, which leaves out a field that has no value."""
     return pl.Series([records.write_ndjson()]).str.replace_all(r',"[\w.]+":null', "").item().encode()
 
 
@@ -83,7 +83,7 @@ def as_table(log, records):
 
 
 def name_logs(flows, name=None):
-    """A dns.log, an ssl.log and an http.log with Zeek's usual columns, and a row for each flow."""
+    """Make a dns.log, an ssl.log and an http.log with Zeek's usual columns, and a row for each flow."""
     server, text, unset = pl.col("id.resp_h"), pl.lit, pl.lit(None, pl.String)
     if name is None:
         name = pl.format("www.site{}.example.org", pl.int_range(pl.len()).hash() % 50_000)

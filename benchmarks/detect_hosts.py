@@ -51,13 +51,16 @@ def captures(folder=CAPTURES):
 
 
 def first_day(flows, host):
-    """The capture up to 24 hours after the host's first flow, and the time of that flow."""
+    """Return the capture up to 24 hours after the host's first flow, and the time of that flow."""
     began = flows.table.filter((pl.col("src_ip") == host) | (pl.col("dst_ip") == host))["start"].min()
     return replace(flows, table=flows.table.filter(pl.col("start") < began + timedelta(days=1))), began
 
 
 def replay(flows, home, model=None, step=None):
-    """The incidents, and when each host was first named. With a step, flows arrive as a sensor logs them."""
+    """Return the incidents, and when each host was first named.
+
+    With a step, flows arrive as a sensor logs them.
+    """
     ended = pl.col("start") + pl.duration(microseconds=pl.col("duration").fill_null(0) * 1e6)
     parts = [((None,), flows.table)]
     if step:

@@ -44,7 +44,7 @@ FIELDS = [
 
 
 def real_log(name):
-    """The log's cells as text, except `ts`."""
+    """Read a real log with every column as text, except `ts`."""
     text = (FOLDER / FILES[name]).read_bytes().replace(b"   ", b"\t")
     schema = dict.fromkeys(FIELDS, pl.String) | {"ts": pl.Float64}
     return pl.read_csv(
@@ -53,7 +53,7 @@ def real_log(name):
 
 
 def write_log(path, tables, labelled=False):
-    """From one table, or from slices one after another."""
+    """Write a Zeek log from one table, or from slices one after another."""
     with path.open("wb") as file:
         fields = FIELDS if labelled else FIELDS[:-2]
         file.write(("#separator \\x09\n#path\tconn\n#fields\t" + "\t".join(fields) + "\n").encode())
@@ -70,7 +70,10 @@ def write_log(path, tables, labelled=False):
 
 
 def simulate(folder, *arguments):
-    """The shared model of a federated run with default settings, without masks, which change no result."""
+    """Train a federation with default settings, and return its model.
+
+    Masks are off, as they change no result.
+    """
     run = tempfile.mkdtemp(dir=folder)
     options = ("--out", run, "--no-secure", "--no-baselines", *arguments)
     subprocess.run(
@@ -88,7 +91,7 @@ def train(folder, sites, seed=0):
 
 
 def campus(flows):
-    """Slices of a big Zeek log: the real campus capture, with its 72,000 sources, repeated in time."""
+    """Yield slices of a big Zeek log: the real campus capture, with its 72,000 sources, repeated in time."""
     table, c = read_flows(FOLDER.parents[1] / "captures/ctu13-6-menti.binetflow.gz").table, pl.col
     states = {"unanswered": "S0", "rejected": "REJ", "reset": "RSTO", "closed": "SF", "open": "S1"}
     names = {"src_ip": "id.orig_h", "src_port": "id.orig_p", "dst_ip": "id.resp_h", "dst_port": "id.resp_p"}

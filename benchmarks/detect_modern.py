@@ -43,18 +43,21 @@ class Capture:
     benign: list
 
     def read(self):
-        """The flows in the order in which they ended, and the names in that of their times."""
+        """Read the flows in the order in which they ended, and the names in the order of their times."""
         flows = read_flows(MODERN / self.name, ReadOptions(activity=True, quiet=True))
         return replace(flows, table=flows.table.sort(ENDED), names=flows.names.sort("start"))
 
     def is_the_attackers(self, *texts):
-        """Where the truth lists no peer, any counts, and the table shows the reason for a reader to check."""
+        """Tell whether evidence is about the attack.
+
+        If the truth lists no peer, any evidence counts, and the table shows the reason for a reader to check.
+        """
         texts = [text for text in texts if text]
         listed = (text == peer or text.endswith(f".{peer}") for peer in self.attack_peers for text in texts)
         return not self.attack_peers or any(listed)
 
     def reason(self, incidents):
-        """The strongest evidence of the attack behind a medium or higher incident of the infected host."""
+        """Return the strongest evidence of the attack in a medium or higher incident of the infected host."""
         found = [
             item
             for one in incidents
@@ -75,12 +78,12 @@ def captures():
 
 
 def whole(capture):
-    """The incidents of `fedids detect FOLDER`."""
+    """Return the incidents of `fedids detect FOLDER`."""
     return detect(None, MODERN / capture.name, home=capture.home, options=ReadOptions(quiet=True)).incidents
 
 
 def between(flows, began, ended):
-    """What a sensor logs in this time."""
+    """Return what a sensor logs in this time."""
     table, names = (
         rows.filter(time.is_between(began, ended, closed="left"))
         for rows, time in ((flows.table, ENDED), (flows.names, pl.col("start")))
@@ -89,7 +92,7 @@ def between(flows, began, ended):
 
 
 def followed(parts, home):
-    """The incidents so far, after each part."""
+    """Give the parts to one detector, and yield the incidents so far after each."""
     with tempfile.TemporaryDirectory() as folder, Store(folder, create=True) as store:
         engine = Engine(None, store, durable=False, home=home)
         for part in parts:
@@ -98,14 +101,14 @@ def followed(parts, home):
 
 
 def extent(flows):
-    """A few records have a date that is far from the others."""
+    """Return the capture's first and last time, without the few records whose date is far from the others."""
     times = pl.concat([flows.table["start"], flows.table.select(ENDED).to_series(), flows.names["start"]])
     times = times.filter((times - times.median()).abs() < timedelta(days=2))
     return times.min(), times.max() + timedelta(seconds=1)
 
 
 def with_names(flows):
-    """Each flow with its host's last name for the address, by a plain join and not the detector's."""
+    """Give each flow its host's last name for the address, by a plain join and not the detector's."""
     peers = pl.when(pl.col("kind") == "dns").then("answers").otherwise(pl.concat_list("dst_ip"))
     names = flows.names.select("start", "src_ip", "name", dst_ip=peers).explode("dst_ip").drop_nulls()
     return flows.table.with_columns(ended=ENDED).join_asof(
@@ -114,7 +117,10 @@ def with_names(flows):
 
 
 def minutes_to_alert(capture, flows):
-    """From the first flow with the attacker, or else the host's first, with logs read every minute."""
+    """Measure the minutes to an alert, with the logs read every minute.
+
+    They count from the first flow with the attacker, or else from the host's first flow.
+    """
     own = with_names(flows).filter(pl.col("src_ip").is_in(capture.malicious))["start", "dst_ip", "name"]
     starts = [start for start, *peer in own.rows() if capture.is_the_attackers(*peer)]
     (first, last), began = extent(flows), min(starts or flows.names["start"])
@@ -127,7 +133,7 @@ def minutes_to_alert(capture, flows):
 
 
 def cuts(capture, flows):
-    """The capture up to each hour and some random times, and from each of those on."""
+    """Cut the capture at each hour and at some random times, and take the part before and after each cut."""
     first, last = extent(flows)
     times = [first + HOUR * hour for hour in range(1, int((last - first) / HOUR) + 1)]
     for seed in SEEDS:
@@ -137,7 +143,7 @@ def cuts(capture, flows):
 
 
 def false_alarms(capture, flows):
-    """By clean host, its reason at any cut, and the number of cuts."""
+    """Find the clean hosts that are named at any cut, with their reasons, and count the cuts."""
     parts = cuts(capture, flows)
     runs = [whole(capture), *(list(followed([part], capture.home))[-1] for part in parts)]
     loud = (one for incidents in runs for one in incidents if one.severity != "low")
@@ -145,7 +151,9 @@ def false_alarms(capture, flows):
 
 
 def rita_scores(capture, flows):
-    """Each host's best score, by name or else by address, without well-known names and vendors' ranges."""
+    """Score each host as RITA would, by name or else by address, without well-known names and vendors'
+    ranges.
+    """
     knowledge, named = Knowledge(), with_names(flows)
     known = knowledge.facts(named["name"].fill_null(""))["signs"] & signs.WELL_KNOWN > 0
     vendors = [address for address in named["dst_ip"].drop_nulls().unique() if knowledge.vendor_of(address)]

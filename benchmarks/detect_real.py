@@ -37,25 +37,25 @@ def halves(log, by):
 
 
 def spliced(host, guest):
-    """`guest`, moved in time to start with `host`, and interleaved with it."""
+    """Move the log `guest` in time to start with the log `host`, and interleave the two."""
     moved = guest.with_columns(pl.col("ts") + (host["ts"].min() - guest["ts"].min()))
     return pl.concat([host, moved]).sort("ts", maintain_order=True)
 
 
 def copied(log):
-    """The infected host at six addresses."""
+    """Copy the infected host's flows to six addresses."""
     source = pl.col("id.orig_h")
     return pl.concat(log.with_columns(source.replace(INFECTED, f"192.168.1.{200 + n}")) for n in range(6))
 
 
 def judged(model, path):
-    """The scored log, and for each flow whether its label is an attack (null where there is none)."""
+    """Return the scored log, and for each flow whether its label is an attack, or null if it has none."""
     scored = Scorer(model).score(read_flows(path))
     return scored, class_names(scored.table["label"], "binary") == "attack"
 
 
 def flagged(model, scored):
-    """The rows that the model and its anomaly score put into incidents."""
+    """Return the rows that the model and its anomaly score put into incidents."""
     batch = Batch(
         contacts_of(scored.table, events_of(scored.table, Home(), ""), ""),
         scored.table,
@@ -94,7 +94,7 @@ def budget_and_attack(folder, by, seed):
 
 
 def anomaly_quality(site, baseline, mixed):
-    """The label-free score alone, beside an isolation forest fitted on the same baseline."""
+    """Measure the anomaly score alone, beside an isolation forest fitted on the same baseline."""
     scored, attack = judged(site, mixed)
     known = attack.is_not_null().to_numpy()
     fitted, tested = (

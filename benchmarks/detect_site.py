@@ -99,7 +99,7 @@ class Inputs:
 
     @cached_property
     def model(self):
-        """This is a federated model of two labelled logs, calibrated on the campus."""
+        """Return a federated model of two labelled logs, calibrated on the campus."""
         shared, calibrated = self.folder / "model.safetensors", self.folder / "site.safetensors"
         with self.scratch() as work:
             if not shared.exists():
@@ -161,7 +161,7 @@ def detected(inputs, logs, home=HOME, model=(), cores=None):
 
 
 def best_of(works, turns):
-    """The works take turns, so that a busy moment of the machine falls on all alike."""
+    """Time each piece of work by its best run. They take turns, so that a busy machine slows all alike."""
     runs = [{name: work() for name, work in works.items()} for _ in range(turns)]
     return {name: min(turn[name] for turn in runs) for name in works}
 
@@ -174,7 +174,7 @@ def warm_up(inputs, model=()):
 
 
 def findings(site, run):
-    """Give the cells for the infected hosts that were named, and for the others."""
+    """Return the table's cells for the infected hosts that were named, and for the others."""
     infected = site.infected.keys()
     return (
         f"{len(run.named & infected)} of {len(infected)}",
@@ -204,7 +204,7 @@ def beacons(inputs):
 
 
 def race(inputs, title, logs, home=HOME, with_model=False):
-    """Give a table's rows for the detector against Polars, on the same files."""
+    """Time the detector against Polars on the same files, and return a table's rows."""
     works = {"Polars": partial(parsed, logs), "behaviours": partial(detected, inputs, logs, home)}
     if with_model:
         works["with a model"] = partial(detected, inputs, logs, home, [inputs.model])
@@ -262,7 +262,9 @@ def size(inputs):
 
 
 def flood(inputs):
-    """Each source sends one of IoT-23's flood flows within an hour, to one of a thousand targets."""
+    """Make a flood in which each source sends one of IoT-23's flows within an hour, to one of
+    1,000 targets.
+    """
     sources = inputs.scaled(MILLION)
     number = pl.int_range(sources)
     flows = real_log("iot23").filter(pl.col("detailed-label") != "-")
@@ -277,7 +279,10 @@ def flood(inputs):
 
 
 def delay(inputs):
-    """Ten minutes of 2,000 ordinary flows are appended twenty times, and in each a new host sweeps."""
+    """Measure the delay to an alert.
+
+    Twenty times, ten minutes of 2,000 flows with a new sweep are appended.
+    """
     random, delays = np.random.default_rng(inputs.seed), []
     favourites = busy_site.favourites_of(200, random)
 

@@ -13,7 +13,7 @@ _LEAST_CONNECTIONS, _BINS = 4, 24
 
 
 def best_scores(contacts):
-    """Each home host's highest score, over the outside addresses that it contacted in these 24 hours."""
+    """Return each home host's highest score, over the outside addresses that it called in these 24 hours."""
     window = contacts["start"].min(), contacts["start"].max()
     pairs = (
         contacts.filter("from_home", "unicast", ~pl.col("to_home"), pl.col("dst_ip").is_not_null())
@@ -34,7 +34,7 @@ def score(times, sizes, window):
 
 
 def _evenness(values, if_tiny):
-    """The mean of one minus Bowley's skewness and one minus the median deviation over the median."""
+    """Return the mean of one minus Bowley's skewness and one minus the median deviation over the median."""
     low, middle, high = np.percentile(values, [25, 50, 75])
     skew = (low + high - 2 * middle) / (high - low) if high - low >= 10 and low < middle < high else 0
     spread = max(1 - np.median(np.abs(values - middle)) / middle, 0) if middle >= 1 else if_tiny
@@ -42,7 +42,7 @@ def _evenness(values, if_tiny):
 
 
 def _histogram(bars):
-    """How flat the hours are, or how well two levels fit them."""
+    """Score how flat the hours are, or how well two levels fit them."""
     used = bars[bars > 0]
     levels = np.sort(np.bincount((used // np.ceil(0.05 * used.max())).astype(int)))
     two_levels = levels[-2:].sum() / (len(used) - 1) if len(used) >= 11 else 0

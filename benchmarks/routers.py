@@ -35,7 +35,7 @@ class Case:
     flows: Flows
 
     def found(self, incidents):
-        """By host, the behaviours of its medium or higher incidents. They must show a known attacker."""
+        """Return the behaviours of each host's medium or higher incidents, if they show a known attacker."""
         named = {host.address for host in ranked_hosts(incidents) if host.severity != "low"}
         if self.truth.attack_peers and not self.truth.reason(incidents):
             named -= set(self.truth.malicious)
@@ -68,7 +68,9 @@ def cases(names):
 
 
 def directions(connections):
-    """A row for each side that sent packets, with the TCP flags of its first, middle and last packets."""
+    """Make a row for each side that sent packets, with the TCP flags of its first, middle and
+    last packets.
+    """
     state = pl.col("state") if "state" in connections else pl.lit("open")
     is_tcp, is_icmp = pl.col("protocol") == TCP, pl.col("protocol").is_in(ICMP)
     syn = pl.col("syn") if "syn" in connections else is_tcp
@@ -104,7 +106,10 @@ def directions(connections):
 
 
 def exported(connections, rate, seed):
-    """The records in goflow2's columns, in the order of their export. One packet in `rate` is sampled."""
+    """Make the records in goflow2's columns, in the order of their export.
+
+    One packet in `rate` is sampled.
+    """
     count, part, parts = pl.col("count"), pl.col("part"), pl.col("parts")
     sides = directions(connections).with_columns(gap=pl.col("duration") / (count - 1).clip(1))
     periods = pl.min_horizontal(count, pl.col("duration") // ACTIVE + 1).cast(pl.Int64)
@@ -150,13 +155,16 @@ def exported(connections, rate, seed):
 
 
 def _nanoseconds(seconds):
-    """A router's clock has milliseconds. A capture whose own clock starts at zero is moved to 2020."""
+    """Convert times as a router's clock, which has milliseconds.
+
+    A capture that starts at zero moves to 2020.
+    """
     time = pl.col(seconds) + pl.when(pl.median(seconds) < 1e8).then(1_577_836_800).otherwise(0)
     return (time * 1e3).round().cast(pl.Int64) * 1_000_000
 
 
 def measure(case, rates, seed):
-    """For the connection log and each rate, what `Case.found` gives."""
+    """Return what `Case.found` gives for the connection log, and for each sampling rate."""
     ended = replace(case.flows, table=case.flows.table.sort(detect_modern.ENDED))
     found = {CONNECTIONS: case.found(detect_hosts.replay(ended, case.truth.home)[0])}
     with tempfile.TemporaryDirectory() as folder:

@@ -28,14 +28,14 @@ def _prepared(table):
 
 
 def zeek(flows, table, path):
-    """The log's own lines, by way of a table that keeps Zeek's columns."""
+    """Write the log's own lines, by way of a table that keeps Zeek's columns."""
     kept = table.join(_prepared(table), "row", "semi")
     write_flows([type(flows)(kept, flows.format, flows.source, flows.tally)], path.with_suffix(".parquet"))
     return path.with_suffix(".parquet")
 
 
 def suricata(_, table, path):
-    """Suricata counts Ethernet frames, and gives each side's TCP flags."""
+    """Write the flows as Suricata does, which counts Ethernet frames and gives each side's TCP flags."""
     start, end = (c(name).dt.strftime("%Y-%m-%dT%H:%M:%S%.6f+0000") for name in ("start", "end"))
     hexadecimal = {flags: f"{flags:02x}" for flags in range(32)}
     sides = {"toserver": "src", "toclient": "dst"}
@@ -71,7 +71,7 @@ def suricata(_, table, path):
 
 
 def netflow(_, table, path):
-    """One record for each direction, with times in milliseconds, as goflow2 writes them."""
+    """Write one record for each direction, with times in milliseconds, as goflow2 does."""
     records = [
         _prepared(table)
         .filter(c(f"{this}_packets") > 0)
@@ -96,7 +96,9 @@ def netflow(_, table, path):
 
 
 def nfstream(_, table, path):
-    """Synthetic packets with the flows' times, sizes and endings. fedids reads a capture through NFStream."""
+    """Write synthetic packets with the flows' times, sizes and endings, which fedids reads
+    through NFStream.
+    """
     packets = sorted(
         (packet for flow in _prepared(table).iter_rows(named=True) for packet in _packets(flow)),
         key=lambda packet: packet[0],
@@ -109,7 +111,7 @@ def nfstream(_, table, path):
 
 
 def nfdump(flows, table, path):
-    """The same packets through the real nfpcapd and nfdump."""
+    """Pass the same packets through the real nfpcapd and nfdump."""
     folder = path.with_suffix(".nfcapd")
     folder.mkdir()
     capture = nfstream(flows, table, path)

@@ -47,7 +47,7 @@ def journald(at, src, hostile, dice):
 
 
 def page(hostile, dice):
-    """Half of the ordinary pages have a query that no other request has."""
+    """Make up an ordinary page. Half of them have a query that no other request has."""
     if hostile:
         return dice.choice([f"/old{dice.randrange(300)}.bak", f"/?id={dice.randrange(15)}%27+or+1=1--+"]), 404
     query = dice.choice(["", f"?session={dice.getrandbits(64):x}"])

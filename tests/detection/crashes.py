@@ -62,7 +62,7 @@ class Outcome:
 
 
 def survive(model_file, folder, kills, siem, switch, seed=0):
-    """`switch(up)` brings the SIEM up or down."""
+    """Run the detector through its crashes. `switch(up)` brings the SIEM up or down."""
     dice, sensor, traffic = random.Random(seed), Sensor(folder / "logs"), []
     arguments = (model_file, sensor.log, "--state", folder / "state", "--to", siem.url)
     rotations = outages = 0

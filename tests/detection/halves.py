@@ -23,7 +23,7 @@ OFFICE = [conn._replace(at=conn.at * 10) for conn in browsing(25)[::5]]
 
 
 def write_half(folder, later):
-    """The same bytes at every call."""
+    """Write one half of the traffic. Its bytes are the same at every call."""
     conns = sorted([*OFFICE, *SWEEP, *BEACON, *EARLY_USE, *POLLING, *GOING_ON])
     lines = [line(conn, serial) for serial, conn in enumerate(conns) if (conn.at >= CUT) == later]
     folder.mkdir(exist_ok=True)

@@ -53,7 +53,9 @@ def write_conns(path, conns):
 
 
 def write_lookups(path, lookups):
-    """Each is a time, a client, a name and a response, and perhaps the addresses in the answer."""
+    """Write a dns.log. Each lookup is a time, a client, a name, a response, and perhaps the answer's
+    addresses.
+    """
     with path.open("w") as file:
         for at, src, name, response, *answers in lookups:
             ends = {"id.orig_h": src, "id.orig_p": 40000, "id.resp_h": "10.0.0.53", "id.resp_p": 53}
@@ -66,7 +68,10 @@ def write_lookups(path, lookups):
 
 
 def write_claims(path, claims):
-    """Zeek's ssl.log and http.log as one stream. A claim is a `Conn` with a source port, and more fields."""
+    """Write Zeek's ssl.log and http.log as one stream.
+
+    A claim is a `Conn` with a source port, and more fields.
+    """
     with path.open("w") as file:
         for conn, fields in sorted(claims, key=lambda claim: claim[0].at):
             ends = {
@@ -119,7 +124,7 @@ def outside(n):
 
 
 def inside(n):
-    """Home hosts beside the office's twenty."""
+    """Return the address of a home host other than the office's twenty."""
     return f"10.1.{n // 250}.{1 + n % 250}"
 
 
@@ -141,7 +146,9 @@ def stored(state):
 
 
 def hourly(folder, conns, hours=1):
-    """The incidents in the end, after one run for each file that a sensor would have rotated."""
+    """Run the detector once for each file that a sensor would have rotated, and return the
+    final incidents.
+    """
     files = {}
     for conn in conns:
         files.setdefault(int((conn.at + conn.duration) // (hours * HOUR)), []).append(conn)
@@ -158,6 +165,6 @@ def found_in(folder, conns, lookups=(), hours=24, **options):
 
 
 def named(incidents):
-    """The hosts at medium or above, with their strongest behaviour."""
+    """Return the hosts at medium or above, with their strongest behaviour."""
     loud = [one for one in reversed(incidents) if one.severity != "low"]
     return {one.host: one.evidence[0].detector for one in loud}

@@ -17,7 +17,7 @@ VICTIM = "10.20.1.24"
 
 @dataclass(frozen=True)
 class Stream:
-    """`rate` packets a second. An end or a port may be a function of a random number."""
+    """A stream of `rate` packets a second. An end or a port may be a function of a random number."""
 
     src: object
     dst: object
@@ -81,7 +81,7 @@ def sflow(streams, sampling=1000, seed=0):
 
 
 def ipfix(streams, sampling=1000, seed=0):
-    """With an active timeout of a minute. Each minute's records come in the order of the streams."""
+    """Export streams with an active timeout of a minute. Each minute's records come in the streams' order."""
     flows = defaultdict(list)
     for time, stream, ends in _samples(streams, sampling, seed):
         flows[math.floor(time / 60), streams.index(stream), ends].append(time)

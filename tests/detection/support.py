@@ -52,7 +52,7 @@ def ordinary(hours, start=0, seed=0, an_hour=200, **fixed):
 
 
 def scan(at, src="10.0.9.9", hosts=300):
-    """The model flags these from the 31st on, and more surely the longer they go on."""
+    """Make a scan. The model flags its flows from the 31st on, and more confidently the longer it goes on."""
     return [
         flow(at + n / 100, src, f"10.8.{n // 250}.{n % 250}", 22, size=60, packets=(1, 0))
         for n in range(hosts)
@@ -60,7 +60,7 @@ def scan(at, src="10.0.9.9", hosts=300):
 
 
 def chat(at, src="10.0.7.7", dst="198.51.100.7", **rest):
-    """The model calls any flow to an IRC port botnet traffic."""
+    """Make a flow to an IRC port, which the model takes for botnet traffic."""
     return flow(at, src, dst, 6667, **rest)
 
 
@@ -93,7 +93,7 @@ def rule_model(hidden=(2,), botnet="irc"):
 
 
 def always(family):
-    """A model that is sure that every flow is of this family."""
+    """Make a model that is confident that every flow is of this family."""
     model = rule_model()
     weights = np.zeros_like(model.weights)
     model.architecture.unflatten(weights)["output.bias"][FAMILIES.index(family)] = 30
@@ -136,7 +136,7 @@ def until(condition, seconds=60):
 
 @contextmanager
 def detecting(*arguments, **options):
-    """`fedids detect --follow` as a real process, which is killed at the end if it still runs."""
+    """Run `fedids detect --follow` as a real process, which is killed at the end if it still runs."""
     command = [sys.executable, "-m", "fedids", "detect", "--follow", *map(str, arguments)]
     with subprocess.Popen(command, text=True, **options) as process:
         try:

@@ -65,7 +65,9 @@ def test_likely_is_enough_only_on_an_unusual_port(tmp_path, odds, port, expected
 
 
 @pytest.mark.parametrize(("self_signed", "expected"), [(True, "medium"), (False, "low")])
-def test_two_likely_calls_are_enough_for_a_stranger_without_an_identity(tmp_path, self_signed, expected):
+def test_two_likely_calls_are_enough_for_an_unfamiliar_peer_without_an_identity(
+    tmp_path, self_signed, expected
+):
     conns = [Conn(HOUR + 70 * n, HOST, SERVER, src_port=50_000 + n) for n in range(2)]
     fields = {"server_name": "c2.rare.example", "validation_status": "self signed certificate"}
     write_conns(tmp_path / "conn.log", conns)
@@ -79,7 +81,7 @@ def test_two_likely_calls_are_enough_for_a_stranger_without_an_identity(tmp_path
 
 
 @pytest.mark.parametrize(("others", "expected"), [(7, "medium"), (8, "low")])
-def test_a_model_that_is_sure_of_many_of_a_hosts_web_peers_is_not_believed(tmp_path, others, expected):
+def test_a_model_that_is_confident_of_many_of_a_hosts_web_peers_is_not_believed(tmp_path, others, expected):
     visits = [Conn(HOUR - 100 + n, HOST, outside(300 * n)) for n in range(others)]
     assert severity(tmp_path, rule_model(botnet="https"), [*visits, *calls(MINUTES_APART)]) == expected
 
@@ -92,12 +94,12 @@ def test_failed_calls_between_outside_hosts_are_no_botnets(tmp_path, state, name
 
 
 @pytest.mark.parametrize(
-    ("period", "port", "stranger", "named"),
+    ("period", "port", "unfamiliar", "named"),
     [(900, 443, False, True), (1800, 443, False, False), (1800, 443, True, True), (1800, 4444, False, True)],
 )
-def test_sporadic_calls_to_a_web_service_count_only_for_a_stranger(tmp_path, period, port, stranger, named):
+def test_sporadic_calls_to_a_web_service_count_only_if_unfamiliar(tmp_path, period, port, unfamiliar, named):
     write_conns(tmp_path / "conn.log", calls([HOUR + period * n + 9 * n * n for n in range(6)], port=port))
-    if stranger:
+    if unfamiliar:
         write_lookups(tmp_path / "dns.log", [(HOUR - 1, HOST, "c2.rare.example", "NOERROR", SERVER)])
     assert any(one.severity != "low" for one in detect(always("botnet"), tmp_path).incidents) == named
 

@@ -48,7 +48,7 @@ class Site:
         self.folder, self.state, self.days, self.options = folder, folder / "state", 0, options
 
     def day(self, *events, after=30 * HOUR):
-        """Give the incidents that the day's traffic has raised alerts for."""
+        """Return the incidents that the day's traffic has raised alerts for."""
         start, self.days = self.days * after, self.days + 1
         logs, alerts = self.folder / f"2024-01-{self.days:02}", self.folder / f"{self.days}.jsonl"
         write_conns(

@@ -64,7 +64,7 @@ def test_a_half_written_last_field_and_a_packed_copy_recount_nothing(rows, age, 
     ("name", "mark"),
     [("zeek-tsv", 3585437307860326376), ("nfdump-csv", 593579572223149309), ("nsl-kdd", -910150999586747715)],
 )
-def test_the_marks_of_released_versions_are_recognised(name, mark, run, tmp_path):
+def test_the_checkpoints_of_released_versions_are_recognised(name, mark, run, tmp_path):
     with Store(tmp_path / "state", create=True) as store:
         store.run("INSERT INTO marks VALUES (?, ?, 0, 1)", mark, mark)
     (tmp_path / "logs/flows.log").write_text(SAMPLES[name][1])

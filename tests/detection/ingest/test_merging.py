@@ -101,7 +101,7 @@ def test_no_more_than_a_bounded_number_of_streams_are_open(logs, monkeypatch):
 
 
 @pytest.mark.parametrize("taps", [1, 2])
-def test_marks_cover_their_own_rows_however_far_the_log_is_read_on(taps, logs, store):
+def test_checkpoints_cover_their_own_rows_however_far_the_log_is_read_on(taps, logs, store):
     for tap in range(taps):
         write(logs / f"tap{tap}.log", ordinary(3, seed=tap, an_hour=2000))
     groups = list(unread(logs, OPTIONS, store, {}))
@@ -117,7 +117,7 @@ def test_a_copy_is_skipped_before_any_mark_is_saved(name, logs, store):
     assert sorted(chain(*uids(unread(logs, OPTIONS, store, {})).values())) == sorted(written)
 
 
-def test_of_the_feeds_with_a_backlog_only_the_furthest_behind_is_due(logs, store, monkeypatch):
+def test_of_the_inputs_with_a_backlog_only_the_furthest_behind_is_due(logs, store, monkeypatch):
     monkeypatch.setattr(BOUNDS, "chunk_bytes", 20_000)
     write(logs / "busy.log", ordinary(2, an_hour=2000))
     write(logs / "calm.log", [*ordinary(1, an_hour=400), flow(2_400_000_000), *ordinary(1, HOUR, 1, 400)])

@@ -59,7 +59,7 @@ def cron(tmp_path):
 @pytest.mark.parametrize(
     ("peer", "listing"), [(SERVER, SERVER), (SERVER, "203.0.113.0/24"), ("2001:db8::5", "2001:db8::/64")]
 )
-def test_the_next_run_reports_an_earlier_contact_once(cron, peer, listing):
+def test_the_next_run_reports_an_earlier_connection_once(cron, peer, listing):
     host, alerts = "fd00::7" if ":" in peer else HOST, cron.folder / "alerts.jsonl"
     assert cron.run([*browsing(6), *calls(TIMES, peer, host)], to=alerts) == []
     (found,) = cron.run(listing=listing, to=alerts)
@@ -84,7 +84,7 @@ def test_flows_that_matched_live_do_not_count_again(cron):
 
 
 @pytest.mark.parametrize(("period", "severity"), [(1100, "medium"), (700, "high")])
-def test_days_of_contact_are_one_incident_that_weighs_as_one_of_those_days(cron, period, severity):
+def test_days_of_traffic_are_one_incident_that_weighs_as_one_of_those_days(cron, period, severity):
     conns = calls(at_random(period, 72))
     cron.run(conns)
     (found,) = cron.run(listing=SERVER)
@@ -130,7 +130,7 @@ def test_the_preview_of_a_rule_for_a_listed_lookup_counts_no_connections(cron):
     assert "flows" not in said
 
 
-def test_an_inbound_contact_is_found_and_a_refused_one_stays_low(cron):
+def test_an_inbound_connection_is_found_and_a_refused_one_stays_low(cron):
     cron.run([Conn(9, outside(1), HOST, 22), Conn(9, outside(2), HOST, 23, state="S0")])
     found = cron.run(listing=f"{outside(1)}\n{outside(2)}\n10.0.0.0/8")
     assert {(one.host, one.severity) for one in found} == {(outside(1), "medium"), (outside(2), "low")}
