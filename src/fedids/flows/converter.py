@@ -3,6 +3,7 @@
 Files, streams and data frames all pass through this step.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -56,10 +57,8 @@ class Converter:
         self.header, self._activity = header, options.activity
         columns = _available_columns(format, header, options)
         self._inputs = inputs_of(columns.values())
-        for kind, key in inputs_of(columns[name] for name in _WHOLE if name in columns):
-            if kind == "number" and has_thousands_points(header.sample[key]):
-                dotted = self._derived.get(key, cell(key))
-                self._derived[key] = dotted.str.replace_all(".", "", literal=True)
+        for key in _with_thousands_points(header, columns):
+            self._derived[key] = self._derived.get(key, cell(key)).str.replace_all(".", "", literal=True)
         self.locale = _locale(format, header, options, self._inputs, separator)
         textual = {
             key
@@ -154,6 +153,20 @@ class Converter:
             converted = rejecting(pl.col("ongoing"), _NO_RECORD)
         converted.drop_in_place("ongoing")
         return converted, ongoing
+
+
+def _with_thousands_points(header: Header, columns: Columns) -> list[str]:
+    """Return the keys of the cells that write 1800 as 1.800.
+
+    Only a port or a count can show that an input does so, since any other number may have three decimals.
+    """
+
+    def keys_among(some: Iterable[pl.Expr]) -> list[str]:
+        numbers = (key for kind, key in inputs_of(some) if kind == "number")
+        return [key for key in numbers if has_thousands_points(header.sample[key])]
+
+    shown = keys_among(columns[name] for name in _WHOLE if name in columns)
+    return keys_among(columns.values()) if shown else []
 
 
 def _extremes(times: pl.Series) -> tuple[Any, Any]:

@@ -250,3 +250,15 @@ def test_the_label_column_can_be_chosen_and_is_then_no_input(tmp_path):
 def test_column_types_can_be_pinned_to_those_of_training(tmp_path):
     table = read(tmp_path, "size,kind\n1,7\n", ReadOptions(categorical={"table.kind": True})).table
     assert table["table.kind"].to_list() == ["7"]
+
+
+def test_thousands_points_in_the_counts_hold_for_a_formats_own_columns_too(tmp_path):
+    header = "ts;src_ip;dst_ip;proto;duration;src_bytes;src_pkts;src_ip_bytes;dst_pkts;dst_ip_bytes\n"
+
+    def first_row(payload, ip_bytes):
+        record = f"1713520800;192.0.2.1;192.0.2.2;tcp;1.250;{payload};12;{ip_bytes};10;900\n"
+        table = read(tmp_path, header + record, name="flows.csv").table
+        return table.select("src_bytes", "ton-iot.src_bytes", "duration").row(0)
+
+    assert first_row("1.320", "1.800") == (1800, 1320, 1250)
+    assert first_row("1320", "1800") == (1800, 1320, 1.25)
