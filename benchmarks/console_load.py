@@ -39,7 +39,8 @@ from benchmarks.detect_formats import write_names
 from benchmarks.detect_site import HOME, Inputs
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES
-from fedids.detection.store.database import Filter, Store
+from fedids.detection.incidents.search import Filter
+from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic
 from fedids.intelligence.exchange.listings import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held

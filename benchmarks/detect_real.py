@@ -17,7 +17,8 @@ from fedids.detection.detectors import DETECTORS, findings_in
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import contacts_of
 from fedids.detection.ingest.events import events_of
-from fedids.detection.model.calibration import Calibration, calibrate, incidents_per_day
+from fedids.detection.model.calibration import calibrate, incidents_per_day
+from fedids.detection.model.thresholds import Calibration
 from fedids.detection.run import detect
 from fedids.features.inputs import encode
 from fedids.flows import read_flows

@@ -1,6 +1,5 @@
 """Phrases for durations, sizes, rates and services, as the text of a finding gives them."""
 
-from fedids.core.text import listed as listed
 from fedids.detection.ingest.ports import ICMP, ICMPV6, UDP
 from fedids.detection.limits import DAY, HOUR, MINUTE
 

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.detection.model.calibration import Calibration, calibrate, incidents_per_day
+from fedids.detection.model.calibration import calibrate, incidents_per_day
+from fedids.detection.model.thresholds import Calibration
 from fedids.detection.run import detect
 from fedids.models.file import load_model, save_model
 from tests.detection.support import HOUR, chat, flow, ordinary, scan, write_log

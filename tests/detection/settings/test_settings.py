@@ -8,7 +8,8 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import setting_keys
-from fedids.detection.model.calibration import Calibration, calibrate
+from fedids.detection.model.calibration import calibrate
+from fedids.detection.model.thresholds import Calibration
 from fedids.detection.run import detect
 from fedids.detection.settings import Settings, settings_from
 from fedids.detection.settings.template import EXAMPLES

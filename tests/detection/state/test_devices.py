@@ -10,9 +10,10 @@ import pytest
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.engine import Engine
+from fedids.detection.incidents.search import Filter
 from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
-from fedids.detection.store.database import Filter, Store
+from fedids.detection.store.database import Store
 from fedids.flows import ReadOptions
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.proposals import proposals_of

@@ -8,9 +8,10 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.detection.engine import Engine
 from fedids.detection.health.monitor import Health, Status
+from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.suppressions import Suppression
-from fedids.detection.model.calibration import Calibration
-from fedids.detection.store.database import FILE_NAME, Filter, Store
+from fedids.detection.model.thresholds import Calibration
+from fedids.detection.store.database import FILE_NAME, Store
 from fedids.models.file import load_model
 from tests.paths import STORED
 
