@@ -54,7 +54,7 @@ def recall(model, log):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="*", type=lambda text: tuple(text.split(":")), default=PAIRS)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     arguments, rows = parser.parse_args(), []
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as name:

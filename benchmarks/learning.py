@@ -1,8 +1,9 @@
-"""Quality on real data, with every default on: secure aggregation, the defence and the ledger.
+"""Measures quality on real data, with every default on: secure aggregation, the defence and the ledger.
 
-    python -m benchmarks.learning [TOPIC...] [--seeds 0 1 2] [--keep FOLDER] [--workers N]
+    python -m benchmarks.learning [TOPIC...] [--seeds 2 3 4] [--keep FOLDER] [--workers N]
 
-`--keep` stores each run's metrics, so that a later call goes on where this one stopped.
+`--keep` stores each run's metrics, so that a later call goes on where this one stopped. A figure is the mean
+and range over the seeds. Seed 1 is left out, since the trees were tuned on it.
 """
 
 import argparse
@@ -69,16 +70,22 @@ def transfer():
     return {name: {**settings, **SHARED_ONLY} for name, settings in cases.items()}
 
 
-def mean(runs, kind, figure, site=None):
+def spread(values, style):
+    mean, low, high = (format(value, style) for value in (fmean(values), min(values), max(values)))
+    return mean if low == high else f"{mean} ({low.rstrip('%')} to {high.rstrip('%')})"
+
+
+def over_seeds(runs, kind, figure, style, site=None):
     models = [run["models"][kind] for run in runs]
-    return fmean((model["sites"][site] if site else model["all"])[figure] for model in models)
+    return spread([(model["sites"][site] if site else model["all"])[figure] for model in models], style)
 
 
 def by_kind(results):
     def cell(runs, kind):
         if kind not in runs[0]["models"]:
             return ""
-        return f"{mean(runs, kind, 'family_accuracy'):.2%} / {mean(runs, kind, 'macro_f1'):.3f}"
+        accuracy = over_seeds(runs, kind, "family_accuracy", ".2%")
+        return f"{accuracy} / {over_seeds(runs, kind, 'macro_f1', '.3f')}"
 
     kinds = [kind for kind in KINDS if any(kind in runs[0]["models"] for runs in results.values())]
     rows = [[name, *(cell(runs, kind) for kind in kinds)] for name, runs in results.items()]
@@ -88,7 +95,7 @@ def by_kind(results):
 def by_site(figure, style, results):
     for name, runs in results.items():
         rows = [
-            [site or "all rows", *(format(mean(runs, kind, figure, site), style) for kind in KINDS)]
+            [site or "all rows", *(over_seeds(runs, kind, figure, style, site) for kind in KINDS)]
             for site in (*runs[0]["sites"], None)
         ]
         table([f"{name}: {figure}", *KINDS], rows)
@@ -96,7 +103,9 @@ def by_site(figure, style, results):
 
 def detection(results):
     figures = ("accuracy", "recall", "false_positive_rate", "f1")
-    rows = [[name, *(f"{mean(runs, 'federated', f):.1%}" for f in figures)] for name, runs in results.items()]
+    rows = [
+        [name, *(over_seeds(runs, "federated", f, ".1%") for f in figures)] for name, runs in results.items()
+    ]
     table(["shared model", *figures], rows)
 
 
@@ -161,7 +170,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     known = topics()
     parser.add_argument("topics", nargs="*", default=list(known), help=", ".join(known))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
@@ -183,6 +192,9 @@ def main():
             rounds = [entry for runs in results.values() for metrics in runs for entry in metrics["rounds"]]
             void, excluded = sum(bool(r["void"]) for r in rounds), sum(len(r["excluded"]) for r in rounds)
             print(f"## {topic}\n\n{len(rounds):,} rounds, {void} void, {excluded} exclusions\n")
+            for name, runs in results.items():
+                if investigated := sum(bool(metrics["investigation"]) for metrics in runs):
+                    print(f"{name}: {investigated} of {len(runs)} runs were investigated.\n")
             show(results)
 
 

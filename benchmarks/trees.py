@@ -1,6 +1,6 @@
 """LightGBM alone at each site, on the rows that our runs train and test on: what staying at home can reach.
 
-python -m benchmarks.trees [three] [netflow] [pooled] [--seeds 0 1 2]
+python -m benchmarks.trees [three] [netflow] [pooled] [--seeds 2 3 4]
 
 Each site tries several settings, and keeps the one with the lowest loss on its validation rows.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import files, prepared, table, three_sites
-from benchmarks.learning import networks
+from benchmarks.learning import networks, spread
 from fedids.features.inputs import encode
 from fedids.learning.plan.examples import class_numbers
 
@@ -76,16 +76,16 @@ def main():
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("topics", nargs="*", default=list(topics))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     options = parser.parse_args()
     for name, case in (case for topic in options.topics for case in topics[topic].items()):
         runs = [by_site(case, seed) for seed in options.seeds]
-        means = {site: np.mean([run[site] for run in runs], 0) for site in runs[0]}
+        by_seed = {site: zip(*(run[site] for run in runs), strict=True) for site in runs[0]}
         table(
             [name, "accuracy", "F1", "class accuracy"],
             [
-                [site, f"{right:.2%}", f"{f1:.4f}", f"{named:.2%}"]
-                for site, (right, f1, named) in means.items()
+                [site, spread(right, ".2%"), spread(f1, ".4f"), spread(named, ".2%")]
+                for site, (right, f1, named) in by_seed.items()
             ],
         )
 

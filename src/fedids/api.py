@@ -1,4 +1,4 @@
-"""fedids in Python: train, load, score and evaluate, from paths or from Polars or pandas data frames."""
+"""The Python API: train, load, score and evaluate, from paths or from Polars or pandas data frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -69,7 +69,9 @@ def study(
     progress: "Progress" = lambda step: None,
     **settings: Any,
 ) -> pl.DataFrame:
-    """`train` for each seed and each combination of the `grid`'s values. Returns what study.csv holds."""
+    """Run `train` for each seed and each combination of the `grid`'s values, and return what
+    study.csv holds.
+    """
     from fedids.simulation.study import run_study
 
     frames, file = _take_sources(sites, data, settings), None if config is None else Path(config)
@@ -77,7 +79,7 @@ def study(
 
 
 def compare(first: Path | str, second: Path | str) -> dict[str, Any]:
-    """What `fedids compare --json` prints of two run folders."""
+    """Return what `fedids compare --json` prints for two run folders."""
     from fedids.simulation.study import compare_runs
 
     return compare_runs(Path(first), Path(second))
@@ -105,13 +107,13 @@ def reproduce(
 
 
 def score(model: Model | Path | str, flows: Any, **reading: Any) -> pl.DataFrame:
-    """`score`, `attack` and `family` for each row. Keywords are those of `ReadOptions`."""
+    """Return `score`, `attack` and `family` for each row. Keywords are those of `ReadOptions`."""
     model = model if isinstance(model, Model) else load(model)
     return pl.concat(score_rows(model, _batches(model, flows, reading)))
 
 
 def evaluate(model: Model | Path | str, flows: Any, **reading: Any) -> dict[str, Any]:
-    """The figures of `fedids evaluate --json`. Keywords are those of `ReadOptions`."""
+    """Return the figures of `fedids evaluate --json`. Keywords are those of `ReadOptions`."""
     model = model if isinstance(model, Model) else load(model)
     return evaluate_flows(model, _batches(model, flows, reading))
 

@@ -1,4 +1,4 @@
-"""The public data sets: whose they are, where to get them, and finding them on disk."""
+"""Lists the public data sets with their terms, finds them on disk, and downloads them."""
 
 import urllib.parse
 from collections.abc import Callable
@@ -32,18 +32,24 @@ class DataSet:
     citation: str
     terms: str
     files: tuple[File, ...] = ()
-    """Empty where the authors offer no direct download."""
+    """This is empty if the authors offer no direct download."""
     copies: tuple[str, ...] = ()
-    """Patterns for the set unpacked, or part of it, tried in order where its `files` are absent."""
+    """These patterns match the unpacked set, or part of it.
+
+    They are tried in order if its `files` are absent.
+    """
 
 
 @dataclass(frozen=True)
 class Found:
     paths: tuple[Path, ...]
     test: Path | None
-    """The official test partition, if it is among the paths."""
+    """This is the official test partition, if it is among the paths."""
     complete: bool
-    """Whether every official file is there by name. If not, figures must say that they come from a subset."""
+    """This says whether every official file is there by name.
+
+    If not, figures must say that they come from a subset.
+    """
 
 
 def _kdd(name: str, sha256: str, is_test: bool) -> File:
@@ -166,7 +172,7 @@ DATA_SETS = {
 }
 
 Progress = Callable[[str, int, int | None], None]
-"""Called with a file's name, the bytes so far, and its size if the server tells."""
+"""This is called with a file's name, the bytes so far, and its size if the server tells."""
 
 
 def cache_folder() -> Path:
@@ -180,12 +186,12 @@ def data_set_named(name: str) -> DataSet:
 
 
 def look_for(name: str, data_dir: Path | None = None) -> Found | None:
-    """The set's files, plain or gzipped, anywhere under `data_dir`, or by default in the cache."""
+    """Return the set's files, plain or gzipped, from anywhere under `data_dir` or by default the cache."""
     data_set = data_set_named(name)
     present = sorted(path for path in (data_dir or cache_folder()).absolute().rglob("*") if path.is_file())
 
     def matching(pattern: str) -> list[Path]:
-        # One file for each name, so that a copy beside its own archive is not counted twice.
+        # Only one file is kept for each name, so that a copy beside its own archive is not counted twice.
         found: dict[str, Path] = {}
         for path in present:
             tail = "/".join(path.parts[-1 - pattern.count("/") :]).lower().removesuffix(".gz")
@@ -201,7 +207,7 @@ def look_for(name: str, data_dir: Path | None = None) -> Found | None:
 
 
 def find_data_set(name: str, data_dir: Path | None = None) -> Found:
-    """Like `look_for`, but says how to get a set that is not there."""
+    """Return what `look_for` finds, or raise an error that says how to get the set."""
     if found := look_for(name, data_dir):
         return found
     option = f" --data-dir {data_dir}" if data_dir else ""
@@ -216,7 +222,7 @@ def download(
     mirror: str | None = None,
     progress: Progress = lambda name, done, size: None,
 ) -> list[Path]:
-    """The set's files, each checked against its hash, and fetched unless it is already there."""
+    """Return the set's files, after fetching any that are missing and checking each against its hash."""
     folder = (data_dir or cache_folder()) / data_set.name
     if not data_set.files:
         if found := look_for(data_set.name, data_dir):

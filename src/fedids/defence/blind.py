@@ -9,7 +9,10 @@ from fedids.learning.plan.planning import Plan
 
 @dataclass(frozen=True)
 class BlindDefence(Defence):
-    """The contracts do its work: see `secagg.sizes`, `ledger.judgements` and `ledger.investigations`."""
+    """The ledger's contracts do this defence's work.
+
+    See `secagg.sizes`, and `judgements` and `investigations` in `ledger.contracts`.
+    """
 
     always_investigates: bool = False
     blind = True

@@ -1,4 +1,4 @@
-"""The defences by the names that `defence` takes."""
+"""Registers the built-in defences under the names that the setting `defence` takes."""
 
 from fedids.core.plugins import Registry
 from fedids.defence.blind import BlindDefence

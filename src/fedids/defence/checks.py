@@ -1,7 +1,7 @@
-"""The checks. Each gives its objections in words, by site. docs/defence.md explains them.
+"""The sketch defence's checks. Each returns its objections in words, by site. docs/defence.md explains them.
 
-Honest sites differ a great deal, so no check objects to a site merely for being unlike the others. Two bound
-what a site can do in a round, and two what it can do over many.
+Honest sites differ a great deal, so no check objects to a site merely for being unlike the others. Two checks
+bound what a site can do in a round, and two what it can do over many.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,25 +15,35 @@ from fedids.defence.thresholds import Screening
 
 @dataclass(frozen=True)
 class Evidence:
-    """On the sites that are not barred. `norms` has this round's updates, in reference norms.
+    """What the checks know of the sites that are not barred.
 
-    `sites` has every site with that update counted, or none where the algorithm has no control variates.
+    `norms` has this round's updates, in reference norms.
+
+    `sites` has each site's reputation with that update counted. It is empty if the algorithm has no control
+    variates.
     """
 
     limits: Screening
     norms: Mapping[str, float]
-    cosines: Mapping[str, float]  # to the momentum
+    cosines: Mapping[str, float]
+    """This has each update's cosine to the momentum."""
     allowances: Mapping[str, float]
     sites: Mapping[str, Reputation]
-    weights: Mapping[str, float]  # their shares of the mean
+    weights: Mapping[str, float]
+    """This has each site's share of the mean."""
     first_gradient: float
-    progress: float  # the share of the rounds that are done
-    decay: float  # the first learning rate over this round's
+    progress: float
+    """This is the share of the rounds that are done."""
+    decay: float
+    """This is the first learning rate divided by this round's."""
 
     @cached_property
     def strongest(self) -> dict[str, Reputation]:
-        """The sites that pull hardest. At rest the weighted gradients cancel, so whoever resists an attacker
-        has a long one too, but together they only match the attacker's."""
+        """The sites with the longest weighted gradients.
+
+        At rest the weighted gradients cancel. So the sites that resist an attacker have long ones too, but
+        only together do they match the attacker's.
+        """
         if len(self.sites) < self.limits.fewest_sites:
             return {}
         pulls = {site: self.weights[site] * own.length for site, own in self.sites.items()}
@@ -52,7 +62,10 @@ def _size(evidence: Evidence) -> dict[str, str]:
 
 
 def _reversal(evidence: Evidence) -> dict[str, str]:
-    """Control variates line honest updates up with the model's steps, however the sites differ."""
+    """Object to an update that opposes the momentum.
+
+    Control variates line honest ones up with it, however sites differ.
+    """
     limits, cosines = evidence.limits, evidence.cosines
     if len(cosines) < limits.fewest_sites or median_low(cosines.values()) < limits.opposed_cosine / 2:
         return {}
@@ -64,8 +77,11 @@ def _reversal(evidence: Evidence) -> dict[str, str]:
 
 
 def _benign_pull(evidence: Evidence) -> dict[str, str]:
-    """A site with only benign rows pulls that way hardest at untrained weights. It still does at the end only
-    if the others call its benign rows attacks."""
+    """Object to a site that still pulls hard towards benign late in the training.
+
+    A site with only benign rows pulls that way hardest at untrained weights. It still does at the end only if
+    the others call its benign rows attacks.
+    """
     limits, first = evidence.limits, evidence.first_gradient
     return {
         site: "it keeps pulling the model towards benign, against the other sites"
@@ -77,7 +93,10 @@ def _benign_pull(evidence: Evidence) -> dict[str, str]:
 
 
 def _total(evidence: Evidence) -> dict[str, str]:
-    """An honest site's updates add up to its gradient, and forged ones add up without end."""
+    """Object to a site whose updates add up to too much.
+
+    An honest site's add up to its gradient, but forged ones grow.
+    """
     limits, first = evidence.limits, evidence.first_gradient
     over = {}
     for site, own in evidence.strongest.items():

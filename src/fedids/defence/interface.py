@@ -1,4 +1,4 @@
-"""What the protocol asks of a defence against poisoning."""
+"""The interface of a defence against poisoning."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from fedids.learning.state import State
 from fedids.secagg.layout import Probes
 from fedids.secagg.sketches import Sketch
 
-# What a defence remembers between the rounds of a training. It is on the ledger, and starts empty.
+# A defence keeps this between the rounds of a training. It is on the ledger, and starts empty.
 Reputations = dict[str, JsonValue]
 
 
@@ -27,10 +27,11 @@ class Verdict(Record):
 
 @dataclass(frozen=True)
 class SketchedRound:
-    """`sketches` are sorted by site, and within ring.SKETCH_LIMIT. `bases` are the states trained from.
+    """What a defence sees of a round. `sketches` are sorted by site, and are within `ring.SKETCH_LIMIT`.
 
-    `weights` are the sites' usual ones in the mean. `summed` has, for a site's last summed update, the
-    `round` of the state that it went into, and the share of the usual weight that it got.
+    `bases` has the state that each site trained from, and `weights` its usual weight in the mean. For each
+    site's last summed update, `summed` has the round of the state that it went into, and the share of the
+    usual weight that it got.
     """
 
     plan: Plan
@@ -47,28 +48,40 @@ class SketchedRound:
 
 @dataclass(frozen=True)
 class Screened:
-    verdicts: Mapping[str, Verdict]  # a site without one is accepted
+    verdicts: Mapping[str, Verdict]
+    """A site without a verdict is accepted."""
     reputations: Reputations = field(default_factory=dict)
-    barred: frozenset[str] = frozenset()  # members not in good standing, whether or not they took part
+    barred: frozenset[str] = frozenset()
+    """These members are barred, whether or not they took part in the round."""
 
 
 class Defence:
-    """As it stands this is no defence. Keepers and auditors repeat `probes` and `screen`, and must get the
-    same bits: those may use integers, + - * /, sqrt and math.fsum, but no BLAS, exp or log."""
+    """The base class, which accepts every update.
 
-    options: Mapping[str, float] = MappingProxyType({})  # its own thresholds, which the ledger records
-    adversarial_training = False  # whether sites also train against the triggers of backdoors
-    blind = False  # whether keepers see only that an update is within a bound, so that `screen` is not used
-    always_investigates = False  # in place of only when a site objects and the keepers approve
-    robust_rule: RobustRule | None = None  # in place of the mean. It reads the updates, so rounds are plain.
+    Keepers and auditors repeat `probes` and `screen`, and must get the same bits. So those may use integers,
+    + - * /, sqrt and math.fsum, but no BLAS, exp or log.
+    """
+
+    options: Mapping[str, float] = MappingProxyType({})
+    """These are the defence's own thresholds and their defaults. The ledger records the values."""
+    adversarial_training = False
+    """If true, sites also train against the triggers of backdoors."""
+    blind = False
+    """If true, keepers see only that an update is within a bound, and `screen` is not used."""
+    always_investigates = False
+    """If true, every training is investigated, and not only when a site objects and the keepers approve."""
+    robust_rule: RobustRule | None = None
+    """If set, this replaces the mean. It reads the updates, so the rounds must be plain."""
 
     def check(self, plan: Plan) -> None:
-        """Raise FedidsError for a training that it cannot screen."""
+        """Raise FedidsError if the defence cannot screen this training."""
 
     def probes(self, plan: Plan, state: State, seed: int) -> Probes:
-        """Rows to multiply each update by, besides the random ones. Each reveals one more number of it.
+        """Return rows to multiply each update by, besides the random ones.
 
-        `seed` is the training's. It is on the ledger, and is not sent to sites.
+        Each reveals one more number of the update.
+
+        `seed` is the training's seed. It is on the ledger, and is not sent to sites.
         """
         return np.zeros((0, plan.layout.size), np.int8)
 

@@ -1,7 +1,7 @@
-"""What a round's sketches say of each update.
+"""Measures each update from the round's sketches.
 
-Every keeper and auditor must get the same bits, so this module and the checks on it use only integers,
-+ - * / and sqrt, and math.fsum. No BLAS, no library sums of floats, no exp or log.
+Every keeper and auditor must get the same bits. So this module and the checks use only integers, + - * /,
+sqrt and math.fsum, and never BLAS, a library's sum of floats, exp or log.
 """
 
 import math
@@ -18,19 +18,24 @@ from fedids.secagg.ring import STEP, Integers
 
 
 def allowances(round: SketchedRound) -> dict[str, float]:
-    """How many times the usual each site may send, for taking more steps or adding more noise."""
+    """Return how many times the usual norm each site may send, since it takes more steps or adds
+    more noise.
+    """
     plan, allowed = round.plan, {}
     steps, rows = plan.typical_steps, median_low(plan.rows.values())
     for site in round.sketches:
         times = math.sqrt(plan.steps_at(site) / steps)
-        if plan.training.epsilon is not None:  # a smaller site needs more noise for the same epsilon
+        if plan.training.epsilon is not None:  # A smaller site needs more noise for the same epsilon.
             times *= rows / plan.rows[site]
         allowed[site] = min(max(1.0, times), round.thresholds.most_excused)
     return allowed
 
 
 def gradient_changes(round: SketchedRound, distance: float) -> dict[str, NDArray[np.float64]]:
-    """What each update adds to its site's control variate, along the probes, the first as a unit vector."""
+    """Return what each update adds to its site's control variate along each probe.
+
+    The first probe is normalised.
+    """
     plan, probes, common = round.plan, round.probes[:-1], {}
     for number, base in {base.round: base for base in round.bases.values()}.items():
         correction = algorithm_of(plan).correction(plan, base)
@@ -44,7 +49,7 @@ def gradient_changes(round: SketchedRound, distance: float) -> dict[str, NDArray
 
 
 def momentum_cosines(round: SketchedRound) -> dict[str, float]:
-    """An estimate of each update's cosine to the way that the model has been moving."""
+    """Estimate each update's cosine to the direction in which the model has been moving."""
     first = round.plan.blocks[0].indices
     momentum = _whole(round.state.moments[0][first], 2**15)[0]
     along = int(momentum @ round.probes[-1, first])
@@ -58,6 +63,8 @@ def _products(probes: Probes, vector: Floats) -> NDArray[np.float64]:
 
 
 def _whole(vector: Floats, largest: int) -> tuple[Integers, float]:
-    """The vector as whole numbers up to `largest`, whose sums are exact in any order, and their scale."""
+    """Return the vector as whole numbers up to `largest`, whose sums are exact in any order, and
+    their scale.
+    """
     scale = largest / (float(np.abs(vector).max()) or 1.0)
     return np.rint(vector.astype(np.float64) * scale).astype(np.int64), scale

@@ -1,7 +1,7 @@
-"""The sketch rows that the defence chooses. They touch only the first block, which every site holds.
+"""Chooses the probes: the sketch's fixed rows. They touch only the first block, which every site holds.
 
-All but the last stay the same through a training, so that a site's sketches can be added up, and more rounds
-give no more equations in an update.
+All but the last stay the same through a training. So a site's sketches can be added up, and more rounds give
+no more equations in an update.
 """
 
 import hashlib
@@ -15,11 +15,17 @@ from fedids.secagg.sketches import entries
 
 _FASTEST_ONE_IN = 8
 _RANDOM = 32
-_WEIGHTS_A_ROW = 16  # a model with fewer gets no random ones: they carry no noise, and would say too much
+_WEIGHTS_A_ROW = 16
+"""A model with fewer weights for each random probe gets none.
+
+They carry no noise, and would reveal too much.
+"""
 
 
 def rows(plan: Plan, state: State, seed: int) -> Probes:
-    """The first row sums the weights of the benign output, and the last follows the momentum."""
+    """Return the probes. The first sums the weights of the benign output, and the last follows
+    the momentum.
+    """
     first = plan.blocks[0].indices
     count = _RANDOM if len(first) >= _RANDOM * _WEIGHTS_A_ROW else 0
     probes = np.zeros((2 + count, plan.size), np.int8)

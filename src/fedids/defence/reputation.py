@@ -1,10 +1,10 @@
-"""What the sketch defence remembers, and keeps on the ledger."""
+"""What the sketch defence remembers of each site. It is stored on the ledger, under these fields' names."""
 
 from dataclasses import dataclass, field, replace
 
 from fedids.secagg.sketches import norm_of
 
-Projected = tuple[float, ...]  # a vector's products with the probes
+Projected = tuple[float, ...]  # These are a vector's products with the probes.
 
 
 @dataclass(frozen=True)
@@ -13,13 +13,16 @@ class Reputation:
 
     trust: float = 1.0
     barred_for: str = ""
-    first_benign: float | None = None  # as `benign`, after its first update
+    first_benign: float | None = None
+    """This is what `benign` was after the site's first update."""
     gradient: Projected = ()
-    offered: Projected = ()  # what its last update adds to that, if it is summed
-    offered_for: int = 0  # the round of the state that it would go into
+    offered: Projected = ()
+    """This is what the site's last update adds to `gradient`, if it is summed."""
+    offered_for: int = 0
+    """This is the round of the state that the last update would go into."""
 
     def settled(self, summed_into: int, credit: float) -> "Reputation":
-        """With the offered update counted as the ledger counted it."""
+        """Return the reputation with the last update counted as the ledger counted it."""
         if not self.offered or summed_into != self.offered_for:
             return replace(self, offered=())
         before = self.gradient or (0.0,) * len(self.offered)
@@ -38,6 +41,8 @@ class Reputation:
 
 @dataclass(frozen=True)
 class History:
-    since: int = 0  # when control variates last started afresh
-    first_gradient: float | None = None  # the median site's length
+    since: int = 0
+    """This is the round in which the control variates were last reset."""
+    first_gradient: float | None = None
+    """This is the length of the median site's first gradient."""
     sites: dict[str, Reputation] = field(default_factory=dict)

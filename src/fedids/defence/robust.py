@@ -25,7 +25,7 @@ class RobustRule:
         return self.per_attacker * attackers + self.spare
 
     def __call__(self, updates: Doubles, attackers: int) -> Doubles:
-        """One block of the updates, a row for each site, combined into one row.
+        """Combine one block of the updates, which has a row for each site, into one row.
 
         A round with dropouts, or a block that few sites hold, allows for as many attackers as it can.
         """
@@ -68,7 +68,7 @@ def _squared_distances(updates: Doubles) -> Doubles:
 
 
 def _most_central(distances: Doubles, attackers: int) -> NDArray[np.intp]:
-    """The sites, by their summed distance to their nearest neighbours."""
+    """Return the sites in order of their summed distance to their nearest neighbours."""
     neighbours = max(1, len(distances) - attackers - 2)
     return np.argsort(np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(1), kind="stable")
 

@@ -1,4 +1,4 @@
-"""The sketch defence: verdicts on updates from their sketches alone, and each site's trust.
+"""The sketch defence, which judges updates from their sketches alone, and keeps each site's trust.
 
 An update that fails a check is excluded, and its site loses trust. A site with too little is barred for the
 rest of the training.
@@ -40,7 +40,7 @@ class SketchDefence(Defence):
         correction = algorithm_of(plan).correction(plan, round.state)
         history = replace(history, sites=dict.fromkeys(round.sketches, Reputation()) | history.sites)
         if correction:
-            history = _with_offers(history, round, correction)
+            history = _with_updates(history, round, correction)
         sites, barred = dict(history.sites), _barred(history.sites)
 
         objections = {site: f"it was barred because {sites[site].barred_for}" for site in barred}
@@ -48,7 +48,7 @@ class SketchDefence(Defence):
             evidence = _evidence(history, round, correction, barred)
             for check in CHECKS.values():
                 objections = check(evidence) | objections
-        # Where the rest could not train alone, the exclusions go on, and their reasons end the training.
+        # No site is barred if the rest could not train alone. Its exclusions go on, and end the training.
         verdicts, spare = {}, len(plan.sites) - len(barred) > plan.smallest_block
         for site in round.sketches:
             reason = objections.get(site, "")
@@ -71,8 +71,10 @@ def _barred(sites: dict[str, Reputation]) -> frozenset[str]:
     return frozenset(site for site, own in sites.items() if own.barred_for)
 
 
-def _with_offers(history: History, round: SketchedRound, correction: Correction) -> History:
-    """With earlier updates counted as they were summed, and this round's on offer."""
+def _with_updates(history: History, round: SketchedRound, correction: Correction) -> History:
+    """Return the history with earlier updates counted as they were summed, and this round's noted as
+    `offered`.
+    """
     if history.since != correction.since:
         sites = {site: replace(own, gradient=(), offered=()) for site, own in history.sites.items()}
     else:
@@ -123,6 +125,6 @@ def _judged(own: Reputation, objection: str, limits: Screening, spare: bool) -> 
 
 
 def _rounded(own: Reputation) -> Reputation:
-    """Every round's block holds them, so they are kept short."""
+    """Round a reputation's numbers to keep them short, since every round's block holds them."""
     gradient, offered = (tuple(round(x, _DIGITS + 1) for x in v) for v in (own.gradient, own.offered))
     return replace(own, gradient=gradient, offered=offered)

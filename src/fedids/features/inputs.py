@@ -4,6 +4,7 @@ No encoding depends on the data: sites agree on inputs without revealing a value
 """
 
 import hashlib
+import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -84,6 +85,13 @@ _COMMON = (
     Feature("service", values=(*_SERVICES, *_PORT_RANGES)),
     Feature("state", values=("unanswered", "rejected", "reset", "closed", "open")),
 )
+
+
+def aligned(shape: tuple[int, ...]) -> Floats:
+    """Return zeros that begin on a cache line. JAX reads those in place, and vector loads are faster."""
+    memory = np.zeros(math.prod(shape) + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + math.prod(shape)].reshape(shape)
 
 
 def features_of(table: pl.DataFrame) -> tuple[Feature, ...]:

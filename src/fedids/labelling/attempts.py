@@ -1,4 +1,4 @@
-"""Finding the flows that carried the failed logins and hostile requests in hosts' own logs."""
+"""Finds the flows that carried the failed logins and hostile requests in hosts' own logs."""
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ _FLAGS = pl.col("flags")
 
 
 def attempts_in(batch: np.ndarray) -> pl.DataFrame:
-    """Give the actions of a judged batch that count towards a finding, whether or not one has followed."""
+    """Return the actions of a scored batch that count towards a finding, whether or not one has followed."""
     rows = np.flatnonzero(batch["kind"] == events.ACTION)
     rows = rows[batch["flags"][rows] & events.SUSPECT > 0]
     own = pl.DataFrame(
@@ -36,10 +36,11 @@ def within(attempts: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
 
 
 def carriers(flows: pl.DataFrame, attempts: pl.DataFrame) -> pl.DataFrame:
-    """Give the `index` of each flow that was open at an attempt's time, with its `family` and `strength`.
+    """Return the `index` of each flow that was open at an attempt's time, with the attempt's `family` and
+    `strength`.
 
-    The flow must have the attempt's client port. Where the log has none, it must go to a home host's port
-    for that kind of service, and to the attempt's server if that is known.
+    The flow must have the attempt's client port. Where the log has none, it must go to a home host's port for
+    that kind of service, and to the attempt's server if that is known.
     """
     flows = flows.filter(_FLAGS & events.FAILED == 0).with_columns(
         opened=pl.col("start") - limits.CLOCKS_APART, is_web=pl.col("dst_port").is_in(ports.WEB_SERVERS)

@@ -1,4 +1,7 @@
-"""Which flows of some logs have a doubtful peer. Outside a detector, a model gets that input from here."""
+"""Works out which flows of some logs have a doubtful peer.
+
+Outside a detector, a model gets that input from here.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -32,7 +35,7 @@ def merged_logs(paths: Paths, options: ReadOptions) -> Iterator[Groups]:
 
 
 def identified(groups: Groups, home: Home, summaries: Summaries) -> Iterator[tuple[list[Piece], np.ndarray]]:
-    """Give each group's pieces, and their events with all that is known of the peers."""
+    """Yield each group's pieces, and their events with all that is known of the peers."""
     for group in groups:
         pieces = [
             piece
@@ -48,7 +51,7 @@ def identified(groups: Groups, home: Home, summaries: Summaries) -> Iterator[tup
 
 
 class DoubtfulPeers:
-    """This keeps eight bytes for each flow whose peer was doubtful when it arrived."""
+    """Keeps eight bytes for each flow whose peer was doubtful when the flow arrived."""
 
     def __init__(self) -> None:
         self._keys, self._has_names = pl.Series(dtype=pl.UInt64), False

@@ -1,4 +1,4 @@
-"""Labelling flows by a survey of their logs. The labels that people gave always stand."""
+"""Labels flows by a survey of their logs. A label that people gave is never changed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from fedids.labelling.survey import Survey
 
 _UNMATCHED = "\0unmatched"
-# The most rows that a host gives of one family, and of benign traffic.
+# A host gives at most this many rows of one family, and of benign traffic.
 _ATTACKS_A_HOST, _BENIGN_A_HOST = 400, 600
 
 Read = Callable[[ReadOptions], Iterable[Flows]]
 
 
 def refuse_under_privacy(self_labels: bool | None, alert_labels: bool, most_rows: int | None) -> None:
-    """Epsilon bounds what one row can change. One row can tip a finding or an alert, or displace another."""
+    """Refuse the options under which one row could change others, since epsilon does not cover that."""
     for wanted, name in ((self_labels, "self_labels"), (alert_labels, "alert_labels")):
         if wanted:
             raise FedidsError(
@@ -37,7 +37,9 @@ def refuse_under_privacy(self_labels: bool | None, alert_labels: bool, most_rows
 
 
 def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] = ()) -> Iterator[Flows]:
-    """A flow that no ticket or alert matches is benign, unless it is part of a strong finding."""
+    """Yield the flows. One that no ticket or alert matches is benign, but unlabelled if it is part of a
+    strong finding.
+    """
     from fedids.labelling.survey import Survey  # It imports the detector, which most trainings do without.
 
     survey, label = Survey(read(replace(options, unmatched=_UNMATCHED, quiet=True)), home), pl.col("label")
@@ -50,10 +52,10 @@ def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] 
 
 
 def self_labelled(table: pl.DataFrame, survey: "Survey", dismissed: Sequence[Incident] = ()) -> pl.DataFrame:
-    """The unlabelled flows of strong findings become attacks, and ordinary ones benign.
+    """Label the unlabelled flows of strong findings as attacks, and ordinary flows as benign.
 
-    Where the logs have names, the table also gains the input that says whether a flow's peer is doubtful.
-    A host's traffic with the peers of an incident that was marked false is no attack, on any day.
+    Where the logs have names, the table also gains the input that says whether a flow's peer is doubtful. A
+    host's traffic with the peers of a `dismissed` incident is no attack, on any day.
     """
     judged = survey.judge(table)
     family = pl.lit(judged["family"].replace("unknown", None))
@@ -73,9 +75,9 @@ def self_labelled(table: pl.DataFrame, survey: "Survey", dismissed: Sequence[Inc
 
 
 def balanced(table: pl.DataFrame) -> pl.DataFrame:
-    """Takes back the self-labels past each host's share, so that no one host or flood outweighs the others.
+    """Remove the self-labels beyond each host's share, so that no one host or flood outweighs the others.
 
-    A host's share is spread over its ports and peers, and over time. Of an attack on one peer it favours the
+    A host's share is spread over its ports and peers, and over time. In an attack on one peer it favours the
     first flows, since those are what another site has to recognise.
     """
     if not table[MODEL_LABELLED].any():

@@ -1,4 +1,4 @@
-"""Reading logs with the labels that tickets and alerts give them."""
+"""Reads logs with the labels that tickets and alerts give them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,13 +10,16 @@ from fedids.models.model import Model
 
 
 def can_be_read_twice(paths: Paths) -> bool:
-    """A pipe cannot."""
+    """Return whether all the paths are files or folders. A pipe can be read only once."""
     named = [paths] if isinstance(paths, str | Path) else paths
     return all(Path(path).is_file() or Path(path).is_dir() for path in named)
 
 
 def labelled_flows(paths: Paths, options: ReadOptions, home: Sequence[str] | None = ()) -> Iterator[Flows]:
-    """Unless `home` is None, the behaviours take the label from what only passes for benign."""
+    """Yield the logs' flows.
+
+    Unless `home` is None, a flow of a strong finding is never labelled benign by default.
+    """
     if home is None or not (options.label_file or options.alert_labels):
         return stream_flows(paths, options)
     from fedids.labelling.labels import with_doubt_unlabelled  # It is slow to import, and seldom needed.
@@ -35,10 +38,10 @@ def labelled_flows(paths: Paths, options: ReadOptions, home: Sequence[str] | Non
 def with_peers(
     model: Model, batches: Iterable[Flows], paths: Paths, options: ReadOptions, home: Sequence[str] = ()
 ) -> Iterator[Flows]:
-    """Give the batches of these logs the doubt about their peers, if the model reads that."""
+    """Add the input for doubtful peers to the batches of these logs, if the model reads it."""
     if not (model.reads_peers and can_be_read_twice(paths)):
         return iter(batches)
-    from fedids.labelling.doubtful_peers import DoubtfulPeers  # slow to import, and seldom needed
+    from fedids.labelling.doubtful_peers import DoubtfulPeers  # It is slow to import, and seldom needed.
 
     doubts = DoubtfulPeers.of_logs(paths, options, home)
     return (replace(flows, table=doubts.extend(flows.table)) for flows in batches)

@@ -1,4 +1,4 @@
-"""A bounded random sample of labelled rows, taken as they are read."""
+"""Takes a bounded random sample of rows as they are read."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,10 @@ _SET_ASIDE = 0.1
 
 
 class RowSample:
-    """At most `most` rows in their order, or all without it. Batching does not change which they are.
+    """Keeps at most `most` rows in their order, or all rows if that is None. Batching does not change which.
 
-    A test set is no sample for training: with `plain`, rare labels stay as rare as they are.
+    A sample for training favours rare labels. A test set passes `plain`, which leaves them as rare as they
+    are.
     """
 
     def __init__(self, most: int | None, seed: Sequence[int], *, plain: bool = False) -> None:

@@ -1,4 +1,6 @@
-"""What the behaviours make of some logs: the flows of their findings, and what is ordinary there."""
+"""Runs the detector's behaviours over some logs, to learn which flows belong to findings and which are
+ordinary.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -27,7 +29,7 @@ from fedids.flows.reading import Paths
 from fedids.labelling.attempts import attempts_in, carriers, within
 from fedids.labelling.doubtful_peers import DoubtfulPeers, Groups, identified, merged_logs
 
-# The fields of an event by which its finding is looked up, and those of its service.
+# An event's finding is looked up by the fields in _KEYS, and its service by those in _SERVICE.
 _KEYS = ("source", "target", "conversation", "dst_port", "protocol")
 _SERVICE = ("network", "dst_port", "protocol")
 # A service is ordinary if more hosts than this use it.
@@ -47,12 +49,10 @@ class Survey:
         self._home, self.doubtful_peers = Home(home), DoubtfulPeers()
         summaries = Summaries()
         self._thresholds = summaries.thresholds
-        pending, segments, openings = (
-            Pending(summaries, sys.maxsize),
-            dict[int, dict[str, Any]](),
-            dict[int, Flow](),
-        )
-        # By segment, the keys of its flows. A rotation's have nothing in common, so each of its own is
+        pending = Pending(summaries, sys.maxsize)
+        segments: dict[int, dict[str, Any]] = {}
+        openings: dict[int, Flow] = {}
+        # This lists the keys of each segment's flows. A rotation's flows share no key, so each one is
         # listed.
         members = [pl.DataFrame(schema=dict.fromkeys(("key", *_KEYS), pl.Int64))]
 
@@ -61,7 +61,8 @@ class Survey:
         def take() -> None:
             for update in pending.take().updates:
                 segments[update.key] = update.row | {"times": None}
-                openings.update({update.key: update.opening} if update.opening else {})
+                if update.opening:
+                    openings[update.key] = update.opening
             members[:] = [pl.concat(members).unique()]
 
         for pieces, batch in identified(batches, self._home, summaries):
@@ -94,7 +95,9 @@ class Survey:
             return cls(groups, home)
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
-        """For each flow, the `family` of its strong finding if it has one, and whether it is `ordinary`."""
+        """Return, for each flow, the `family` of its strong finding if it has one, and whether it is
+        `ordinary`.
+        """
         if not is_placed(table):
             return pl.DataFrame(
                 {"family": [None] * table.height, "ordinary": False},
@@ -113,7 +116,7 @@ class Survey:
             | ~_has(events.UNICAST)
             | (_INBOUND & _has(events.ANSWERED) & ~_has(ports.LOGIN))
         )
-        if self._hosts < self._thresholds.rare_among:  # among so few hosts, every service is rare
+        if self._hosts < self._thresholds.rare_among:  # Among so few hosts, every service is rare.
             ordinary |= ~_has(ports.UNUSUAL) | _has(events.TO_HOME | events.FROM_HOME | events.ANSWERED)
         covered = self._covered(flows)
         attacks = covered.filter(pl.col("strength") >= 1)
@@ -134,7 +137,7 @@ class Survey:
         )
 
     def _covered(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """A row for each flow and each finding that it is a part of."""
+        """Return a row for each flow and each finding that the flow is a part of."""
         about = ("first", "last", "family", "strength", "doubtful")
         parts = [flows.clear().join(self._findings.select(about), how="cross")]
         for (detector,), findings in self._findings.remove(_FROM_LOGS).group_by("detector"):
@@ -158,7 +161,7 @@ def _frame(batch: np.ndarray, fields: Sequence[str]) -> pl.DataFrame:
 def _members(batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray) -> pl.DataFrame:
     listed = [topic for topic, behaviour in BEHAVIOURS.items() if not behaviour.shared]
     wanted = (outcomes["why"] & OPENS > 0) | np.isin(found["detector"], listed)
-    wanted |= batch["signs"][found["event"]] & signs.NAMED > 0  # a name may have many addresses
+    wanted |= batch["signs"][found["event"]] & signs.NAMED > 0  # A name may have many addresses.
     return (
         _frame(batch[found["event"][wanted]], _KEYS)
         .insert_column(0, pl.Series("key", outcomes["segment"][wanted]))
@@ -177,12 +180,14 @@ def _findings(
             strength = max(strength, 1.0)
         # A vendor's service is the one thing that clears a finding's flows. What many hosts do does not.
         doubtful = not reputation.vendor
-        # More than the weakest sign, if it is the host's own, keeps all its flows unlabelled. So does
+        # All of a host's flows stay unlabelled if it shows more than the weakest sign by itself, or if it is
         # probing.
         own = strength > limits.LEAST_STRENGTH and not accomplices
         accuses = strength >= 1 or own or row["grouping"] == marks.MANY
         family = marks.FAMILIES[behaviour.kind.family] if behaviour.teachable else "unknown"
-        if openings[key].signs & signs.PROXIED:  # the client's other calls go to the same address and port
+        if (
+            openings[key].signs & signs.PROXIED
+        ):  # The client's other requests go to the same address and port.
             family = "unknown"
         return key, row["detector"], row["first"], row["last"], family, strength, doubtful, accuses
 

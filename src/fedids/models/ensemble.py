@@ -1,4 +1,6 @@
-"""The union of an investigation's candidates: a flow is an attack if any admitted one says so."""
+"""Joins an investigation's candidates into one model: a flow is an attack if any admitted candidate
+says so.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ TIE_BREAK, LEAST_VOTE = np.float32(0.01), np.float32(1e-30)
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Each array has a row for each candidate. `votes` weighs its word on an attack's family."""
+    """Each array has a row for each candidate. `votes` is the weight of its vote on an attack's family."""
 
     weights: Floats
     admitted: NDArray[np.bool_]
@@ -31,10 +33,10 @@ class Ensemble:
         )
 
     def union(self, answers: Sequence[Floats]) -> Floats:
-        """[flows, classes] from the same of each candidate.
+        """Return the ensemble's probabilities [flows, classes], given those of each candidate.
 
-        The family goes by a vote of all the candidates that flag the flow. One that never saw a family would
-        name another with confidence, so confidence only breaks ties.
+        The family is chosen by a vote of all the candidates that flag the flow. A candidate that never saw a
+        family would name another with confidence, so confidence only breaks ties.
         """
         benign = np.min([one[:, 0] for one, used in zip(answers, self.admitted, strict=True) if used], axis=0)
         families = np.full_like(answers[0][:, 1:], LEAST_VOTE)

@@ -1,4 +1,4 @@
-"""Scoring and evaluating whole inputs, a batch at a time."""
+"""Scores and evaluates whole inputs, a batch at a time."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ _log = logging.getLogger("fedids")
 
 
 def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]:
-    """`score`, `attack` and `family` for each input record, in order. A rejected record's are null.
+    """Yield `score`, `attack` and `family` for each input record, in order. A rejected record's are null.
 
     All the records of a connection get its score.
     """
@@ -42,25 +42,31 @@ def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]
         reached = max(reached, flows.table.select(pl.max("row") + 1).item() or 0)
         end = reached if flows.pending is None else min(reached, flows.pending)
         if end > written:
-            rows, left = _with_replies(pl.concat(scores), pl.concat(replies), end)
+            rows, left = _with_further_records(pl.concat(scores), pl.concat(replies), end)
             yield _in_place(rows, written, end)
             scores, replies, written = [rows.filter(pl.col("row") >= end)], [left], end
     end = tally.rows + tally.rejected + joined
-    yield _in_place(_with_replies(pl.concat(scores), pl.concat(replies), end)[0], written, end)
+    yield _in_place(_with_further_records(pl.concat(scores), pl.concat(replies), end)[0], written, end)
     if tally.rejected:
         _log.warning(
             "%s records could not be read and have no score (%s).", tally.rejected, tally.describe_rejected()
         )
 
 
-def _with_replies(scores: pl.DataFrame, replies: pl.DataFrame, end: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The scores with those of the further records of the flows before `end`, and the other replies."""
+def _with_further_records(
+    scores: pl.DataFrame, replies: pl.DataFrame, end: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Give the further records of each connection before row `end` its score.
+
+    Also return the records that are left.
+    """
     is_due = pl.col("row") < end
     answers = replies.filter(is_due).join(scores, "row").drop("row").rename({"reply": "row"})
     return pl.concat([scores, answers]), replies.filter(~is_due)
 
 
 def _in_place(scores: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
+    """Return one row for each record from `start` to `end`, with nulls where there is no score."""
     places = pl.int_range(start, end, dtype=pl.UInt64, eager=True).alias("row")
     if not places.equals(scores["row"]):
         scores = places.to_frame().join(scores, "row", "left", maintain_order="left")
@@ -68,7 +74,7 @@ def _in_place(scores: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
 
 
 def write_scores(scores: Iterable[pl.DataFrame], path: Path) -> tuple[int, int]:
-    """Writes CSV, or Parquet if the name ends so. Returns the rows written and how many are attacks."""
+    """Write CSV, or Parquet if the name ends in that. Return the rows written and how many are attacks."""
     rows = attacks = 0
     parquet: list[pl.DataFrame] = []
     with replacing(path) as stream:
@@ -93,7 +99,7 @@ def outcomes_of(model: Model, scored: Scored) -> Outcomes:
 
 
 def evaluate_flows(model: Model, batches: Iterable[Flows]) -> dict[str, Any]:
-    """The metrics on the labelled rows, with the confusion counts and what was left out."""
+    """Return the metrics on the labelled rows, with the confusion counts and what was left out."""
     scorer, outcomes, tally = Scorer(model), Outcomes(), Tally()
     sources: dict[str, None] = {}
     labels: set[str] = set()

@@ -1,4 +1,4 @@
-"""The model file: one safetensors file whose metadata describes the model."""
+"""Saves and loads the model file, which is one safetensors file whose metadata describes the model."""
 
 import json
 from itertools import count, takewhile
@@ -23,13 +23,16 @@ FORMAT_VERSION = 3
 
 
 def save_model(model: Model, path: Path | str) -> None:
-    header = {
-        "format_version": FORMAT_VERSION if model.ensemble else 2 if model.trees else 1,
-        "sha256": model.hash,
-        **model.description(),
-    }
-    # One key, because safetensors writes several in a random order and equal models should be equal files.
+    header = {"format_version": _earliest_version(model), "sha256": model.hash, **model.description()}
+    # There is one key, because safetensors writes several in a random order, and equal models should
+    # be equal files.
     write_file(Path(path), save(model.tensors(), {"fedids": json.dumps(header, sort_keys=True)}))
+
+
+def _earliest_version(model: Model) -> int:
+    if model.ensemble:
+        return 3
+    return 2 if model.trees else 1
 
 
 def load_model(path: Path | str) -> Model:

@@ -1,4 +1,6 @@
-"""The MLP's forward pass, rearranged for long tables. `Predictor` gives the same values, more slowly.
+"""Scores long tables with an MLP, by folding the categories into its first layer.
+
+`Predictor` gives the same values, more slowly.
 
 Most inputs are categories, and a category has few values. Each value's term in the first layer is worked out
 once and looked up, so that only the numbers are multiplied for every flow.
@@ -12,14 +14,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.features.inputs import Floats, category_patterns, encode, positions, spans
+from fedids.features.inputs import Floats, aligned, category_patterns, encode, positions, spans
 from fedids.models.model import View, less_benign, softmax
-
-_CACHE_LINE = 64
 
 
 class FoldedMlp:
-    """The compiled loop is imported where it is needed, because Numba would slow every command's start."""
+    """One view's MLP, laid out for the compiled loop.
+
+    That is imported late, as Numba would slow every command's start.
+    """
 
     def __init__(self, view: View) -> None:
         from fedids.models.vectors import NARROW, WIDE
@@ -101,7 +104,7 @@ class FoldedMlp:
     def _forward(self, numbers: Floats, codes: NDArray[np.int32], terms: Sequence[Floats]) -> Floats:
         from fedids.models.folded_loop import BLOCK, forward
 
-        work = _joined([np.zeros(2 * BLOCK * max(len(numbers), *self._widths), np.float32)])
+        work = aligned((2 * BLOCK * max(len(numbers), *self._widths),))
         logits = np.empty((self._view.predictor.architecture.classes, codes.shape[1]), np.float32)
         forward(numbers, codes, _joined(terms), self._layers, self._widths, work, logits)
         return softmax(logits)
@@ -119,9 +122,7 @@ def _padded(matrix: Floats, rows: int, columns: int) -> Floats:
 
 def _joined(arrays: Sequence[Floats]) -> Floats:
     """Return the arrays' values end to end. They begin on a cache line, so that no vector straddles two."""
-    size = sum(array.size for array in arrays)
-    room = np.empty(size + _CACHE_LINE, np.float32)
-    joined = room[-room.ctypes.data % _CACHE_LINE // room.itemsize :][:size]
+    joined = aligned((sum(array.size for array in arrays),))
     if arrays:
         np.concatenate(arrays, axis=None, out=joined)
     return joined

@@ -52,7 +52,7 @@ class Forest:
         return np.unique(self.inputs[self.thresholds != np.inf])
 
     def on(self, inputs: Integers) -> Self:
-        """The forest for rows that have only these inputs. The others count as zero."""
+        """Return the forest for rows that have only these inputs. The others count as zero."""
         place = np.full(1 + max(inputs.max(), self.inputs.max()), -1, np.int32)
         place[inputs] = np.arange(len(inputs))
         settled = np.where(self.thresholds >= 0, np.inf, -np.inf).astype(np.float32)
@@ -60,7 +60,7 @@ class Forest:
         return replace(self, inputs=np.maximum(place[self.inputs], 0), thresholds=thresholds)
 
     def sums(self, rows: Floats, width: int) -> Floats:
-        """[rows, width]: the sum of each output's trees."""
+        """Return the sum of each output's trees, as [rows, width]."""
         sums = np.zeros((len(rows), width), np.float32)
         for block, masks in self._blocks:
             values, to_output = self.values[block], np.eye(width, dtype=np.float32)[self.outputs[block]]
@@ -71,9 +71,8 @@ class Forest:
                 possible = np.full((len(sums[part]), len(values)), ~np.uint32(0))
                 for (_, _, table), count in zip(masks, passed, strict=True):
                     possible &= table.take(count[part], axis=0)
-                leaves = np.bitwise_count(
-                    ~possible & (possible - np.uint32(1))
-                )  # the zeros below the first one
+                # The first possible leaf's number is the count of zeros below the lowest one.
+                leaves = np.bitwise_count(~possible & (possible - np.uint32(1)))
                 sums[part] += values.take(starts + leaves) @ to_output
         return sums
 
@@ -83,7 +82,9 @@ class Forest:
         return [(block, self._masks(block)) for block in blocks]
 
     def _masks(self, block: slice) -> _Masks:
-        """Each input, its sorted thresholds, and the possible leaves by how many of those a value exceeds."""
+        """Return each input with its sorted thresholds, and with the leaves that stay possible as a value
+        exceeds each.
+        """
         inputs, thresholds = self.inputs[block], self.thresholds[block]
         left_branch = (2 << np.arange(LEAVES - 1, dtype=np.int64)) - (1 << self.first[block].astype(np.int64))
         real, masks = thresholds != np.inf, []

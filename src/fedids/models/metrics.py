@@ -1,4 +1,4 @@
-"""Quality figures, from counts that add up over batches and sites."""
+"""Computes quality figures from counts that add up over batches and sites."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedids.features.inputs import Floats, Integers
 from fedids.models.model import BENIGN
 
-# Score thresholds for the precision-recall curve, closest together near 0 and 1 where scores crowd.
+# The precision-recall curve has these thresholds, which are closest near 0 and 1, where scores crowd.
 THRESHOLDS = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-12, 12, 97)))])
 # Guessing flags attacks and harmless flows equally often. A model this close to that has learned nothing.
 LEAST_SKILL = 0.25
@@ -24,7 +24,10 @@ def _no_scores() -> NDArray[np.int64]:
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Rows by (true class, predicted class), and benign and attack rows by score."""
+    """`pairs` counts rows by true and predicted class.
+
+    `by_score` counts benign rows and attack rows by score.
+    """
 
     pairs: Counter[tuple[str, str]] = field(default_factory=Counter)
     by_score: NDArray[np.int64] = field(default_factory=_no_scores)
@@ -47,7 +50,10 @@ class Outcomes:
         return self.pairs.total()
 
     def metrics(self) -> dict[str, Any]:
-        """Fractions, 0 where the denominator is. Macro F1 covers the classes present or predicted."""
+        """Return the figures as fractions, with 0 for a zero denominator.
+
+        Macro F1 covers the classes present or predicted.
+        """
         true: Counter[str] = Counter()
         said: Counter[str] = Counter()
         for (truth, prediction), count in self.pairs.items():
@@ -70,7 +76,7 @@ class Outcomes:
         }
 
     def confusion(self) -> dict[str, dict[str, int]]:
-        """Rows by true class, then by predicted class."""
+        """Return the number of rows by true class, and then by predicted class."""
         table: dict[str, dict[str, int]] = {}
         for (truth, prediction), count in sorted(self.pairs.items()):
             table.setdefault(truth, {})[prediction] = count
@@ -87,7 +93,7 @@ class Outcomes:
 
 
 def mean_metrics(metrics: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The mean over models that were tested on the same rows."""
+    """Return the mean metrics of models that were tested on the same rows."""
     first = metrics[0]
     mean: dict[str, Any] = {k: float(np.mean([m[k] for m in metrics])) for k in first if k != "family_recall"}
     recall = {k: float(np.mean([m["family_recall"][k] for m in metrics])) for k in first["family_recall"]}

@@ -1,4 +1,4 @@
-"""A trained detector: everything that scoring needs."""
+"""A trained model, with everything that scoring needs, and its view for one sensor."""
 
 import hashlib
 import json
@@ -25,12 +25,12 @@ Labels = Literal["family", "binary", "own"]
 
 # Below this share of a training sensor's features, the model would be guessing.
 LEAST_SHARE = 0.7
-# Rows a pass: few enough that the activations stay in the processor's cache.
+# A pass takes this many rows, so that the activations stay in the processor's cache.
 _PASS_ROWS = 2048
 
 
 def _class_of(label: str, labels: Labels) -> str | None:
-    """The class that a data set's label trains, or None where the row counts as unlabelled."""
+    """Return the class that a data set's label trains, or None if the row counts as unlabelled."""
     family = family_of(label)
     if family is None or family == BENIGN or labels == "family":
         return family
@@ -38,7 +38,7 @@ def _class_of(label: str, labels: Labels) -> str | None:
 
 
 def class_names(labels: pl.Series, kind: Labels) -> pl.Series:
-    """Each row's class, null where it is unlabelled."""
+    """Return each row's class, or null where it is unlabelled."""
     names = {label: _class_of(label, kind) for label in labels.drop_nulls().unique()}
     return labels.replace_strict(names, default=None, return_dtype=pl.String)
 
@@ -66,7 +66,7 @@ class Model:
 
     @property
     def trained_on(self) -> list[str] | None:
-        """The classes that it had rows of. A deployed federation's model does not say."""
+        """The classes that the model had rows of. A deployed federation's model does not say."""
         classes: list[str] | None = self.notes.get("trained_on", self.notes.get("known_classes"))
         return classes
 
@@ -77,7 +77,7 @@ class Model:
 
     @cached_property
     def reads_peers(self) -> bool:
-        """Whether one of its inputs comes from the peers' names."""
+        """Whether one of the model's inputs comes from the peers' names."""
         return any(feature.name == DOUBTFUL_PEER for feature in self.features)
 
     def description(self) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class Model:
         return replace(self, notes={**self.notes, **notes})
 
     def view(self, features: Sequence[Feature]) -> "View":
-        """The model for a sensor that has only `features`."""
+        """Return the model as it applies to a sensor that has only `features`."""
         inputs = positions(features, self.features)
         scaling = self.scaling.of(inputs)
         trees = tuple(stage.on(inputs) for stage in self.trees) if self._trees_can_read(features) else ()
@@ -134,10 +134,11 @@ class Model:
         )
 
     def _common(self, features: Sequence[Feature]) -> Sequence[Feature]:
-        """The features without the columns of each format that the network has also learned to do without.
+        """Return the features without the columns of each format that the network has also learned to do
+        without.
 
         Where the sites had several sensors, a format's columns tell the network which site a flow is from.
-        That can pass for a sign that it is benign, and hide what was learned at another sensor.
+        That can pass for a sign that the flow is benign, and hide what was learned at another sensor.
         """
         formats = {feature.name: feature.format for feature in self.features}
         bare = any(not any(map(formats.get, sensor)) for sensor in self.sensors)
@@ -147,7 +148,7 @@ class Model:
         return [feature for feature in features if feature.format not in optional]
 
     def _trees_can_read(self, features: Sequence[Feature]) -> bool:
-        """Trees know only their site's sensors, so any other's flows are left to the network."""
+        """Return whether the trees can score this sensor. They know only their own site's sensors."""
         owners = np.repeat(np.arange(len(self.features)), [feature.width for feature in self.features])
         used = {self.features[owner] for stage in self.trees for owner in owners[stage.forest.used_inputs]}
         formats = {feature.format for feature in used if feature.format} or {None}
@@ -155,16 +156,17 @@ class Model:
 
 
 def can_do_without(format_name: str, features: Sequence[Feature]) -> bool:
-    """Whether a format's own columns only refine: the rest has host context, or is most of the features."""
+    """Return whether a format's own columns are optional: the other features have host context, or are the
+    most.
+    """
     common = [feature.name for feature in features if not feature.format]
     own = sum(feature.format == format_name for feature in features)
-    return any(name.startswith("host.") for name in common) or len(common) >= LEAST_SHARE * (
-        len(common) + own
-    )
+    has_context = any(name.startswith("host.") for name in common)
+    return has_context or len(common) >= LEAST_SHARE * (len(common) + own)
 
 
 class Predictor:
-    """A network that multiplies only the given inputs."""
+    """Runs a network on the given `inputs` only, as if the others were zero."""
 
     def __init__(self, architecture: Architecture, weights: Floats, inputs: Integers) -> None:
         self.architecture = architecture
@@ -173,7 +175,10 @@ class Predictor:
         self.step_of_input = architecture.step_of_input[inputs]
 
     def probabilities(self, inputs: Floats, rows: Integers | None = None) -> Floats:
-        """[rows, classes] from scaled inputs: of all of them, or of `rows` (row numbers or sequences)."""
+        """Return [rows, classes] from scaled inputs.
+
+        If given, `rows` selects row numbers, or sequences of them.
+        """
         count = len(inputs if rows is None else rows)
         logits = np.empty((self.architecture.classes, count), np.float32)
         for start in range(0, count, _PASS_ROWS):
@@ -184,16 +189,20 @@ class Predictor:
 
 
 def softmax(logits: Floats) -> Floats:
-    """[rows, classes] from [classes, rows], which it overwrites."""
+    """Return probabilities [rows, classes] from `logits` [classes, rows], which are overwritten."""
     logits -= logits.max(axis=0)
     np.exp(logits, out=logits)
-    logits /= sum(logits)  # NumPy's own sum rounds differently for a single flow
+    logits /= sum(logits)  # NumPy's own sum rounds differently for a single flow.
     return logits.T
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`common` is a second view without the format's own columns, which may add an alarm but not veto one."""
+    """A model as it applies to one sensor's features.
+
+    `common` is a second view without the format's own columns, which may add an alarm but not veto one.
+    `candidates` are the views of an `ensemble`'s candidates.
+    """
 
     features: tuple[Feature, ...]
     scaling: Scaling
@@ -201,10 +210,13 @@ class View:
     trees: tuple[Trees, ...]
     common: "View | None"
     ensemble: Ensemble | None = None
-    candidates: "tuple[View, ...]" = ()  # of the ensemble
+    candidates: "tuple[View, ...]" = ()
 
     def probabilities(self, inputs: Floats, rows: Integers | None = None) -> Floats:
-        """The network's, before any trees. The arguments are those of `Predictor.probabilities`."""
+        """Return the network's probabilities, before any trees.
+
+        The arguments are those of `Predictor.probabilities`.
+        """
         if self.ensemble:
             return self.ensemble.union([view.probabilities(inputs, rows) for view in self.candidates])
         whole = self.predictor.probabilities(inputs, rows)
@@ -215,12 +227,15 @@ class View:
 
 
 def less_benign(first: Floats, second: Floats) -> Floats:
-    """For each flow, the probabilities that leave less to benign."""
+    """Return, for each flow, whichever of the two sets of probabilities gives less to benign."""
     return np.where(second[:, 0] < first[:, 0], second.T, first.T).T
 
 
 def decide(probabilities: Floats) -> tuple[Floats, NDArray[np.intp]]:
-    """Each flow's attack score and class: benign up to a score of one half, else the likeliest attack."""
+    """Return each flow's attack score and class.
+
+    It is benign up to a score of one half, and else the likeliest attack.
+    """
     score = 1 - probabilities[:, 0]
     classes = np.zeros(len(score), np.intp)
     flagged = np.flatnonzero(score > 0.5)

@@ -25,7 +25,9 @@ KERNEL = 3
 
 @dataclass(frozen=True)
 class Architecture:
-    """`hidden` is the MLP's layer widths, or the CNN-LSTM's convolution channels and LSTM units.
+    """The kind and size of a network.
+
+    `hidden` is the MLP's layer widths, or the CNN-LSTM's convolution channels and LSTM units.
 
     The CNN-LSTM takes `steps` steps along `axis`: a host's flows, or groups of one flow's inputs.
     """
@@ -60,11 +62,11 @@ class Architecture:
 
     @property
     def step_of_input(self) -> Floats:
-        """One-hot, [inputs, steps]: which step reads each input on the feature axis."""
+        """A one-hot matrix [inputs, steps] that says which step reads each input on the feature axis."""
         return np.eye(self.steps, dtype=np.float32)[np.arange(self.inputs) * self.steps // self.inputs]
 
     def unflatten(self, vector: Array) -> dict[str, Array]:
-        """Named views of a flat weight vector."""
+        """Return views of a flat weight vector, by the names of the tensors."""
         weights, start = {}, 0
         for name, shape in self.shapes.items():
             weights[name] = vector[start : start + math.prod(shape)].reshape(shape)
@@ -75,7 +77,7 @@ class Architecture:
         return np.concatenate([np.ravel(weights[name]) for name in self.shapes], dtype=np.float32)
 
     def initial_weights(self, seed: int, fan_in: int) -> Floats:
-        """He's uniform start. `fan_in` is the number of inputs that a site really has."""
+        """Return He's uniform initialisation. `fan_in` is the number of inputs that a site really has."""
         weights, network = np.zeros(self.size, np.float32), NETWORKS[self.kind]
         tensors = self.unflatten(weights)
         # PCG64's raw stream, unlike NumPy's distributions, is promised never to change.
@@ -111,7 +113,7 @@ def _mlp_layers(network: Architecture) -> dict[str, tuple[int, int]]:
 def mlp_activations(
     xp: ModuleType, network: Architecture, weights: Weights, values: Array
 ) -> dict[str, Array]:
-    """What enters each layer."""
+    """Return the values that enter each layer."""
     entering = {"input": values}
     for layer, following in pairwise(_mlp_layers(network)):
         entering[following] = _relu(xp, _dense(xp, weights, layer, entering[layer]))
@@ -174,11 +176,16 @@ class Network:
 
     layers: Callable[[Architecture], dict[str, tuple[int, int]]]
     logits: Callable[[ModuleType, Architecture, Weights, Array, Array], Array]
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # for the training settings
-    hidden_sizes: tuple[str, ...] = ()  # what each number of `hidden` is, where their count is fixed
-    recurrent: bool = False  # whether it reads a host's recent flows, where the data has them
-    saturating: tuple[str, ...] = ()  # layers that feed no ReLU, and so start smaller
-    prepare: Callable[[Weights], None] = lambda weights: None  # changes the initial weights in place
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """These are the values of the training settings that the user leaves out."""
+    hidden_sizes: tuple[str, ...] = ()
+    """If `hidden` must have a fixed length, this names what each of its numbers is."""
+    recurrent: bool = False
+    """This says whether the network reads a host's recent flows, where the data has them."""
+    saturating: tuple[str, ...] = ()
+    """These layers feed no ReLU, and so start with smaller weights."""
+    prepare: Callable[[Weights], None] = lambda weights: None
+    """This changes the initial weights in place."""
 
 
 NETWORKS = Registry(

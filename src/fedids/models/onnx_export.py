@@ -1,4 +1,4 @@
-"""A model as an ONNX graph, from encoded inputs to class probabilities, scaling and trees included."""
+"""Exports a model as an ONNX graph from encoded inputs to class probabilities, with its scaling and trees."""
 
 import json
 from collections.abc import Callable
@@ -24,7 +24,9 @@ _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
 
 
 class _Graph:
-    """Called with an operator and its inputs (names or constants), it adds a node and names its output."""
+    """Builds a graph. A call with an operator and its inputs (names or constants) adds a node, and returns
+    its output's name.
+    """
 
     def __init__(self) -> None:
         self.onnx = import_extra("onnx", "onnx")
@@ -61,7 +63,7 @@ def export_onnx(model: Model, path: Path | str) -> None:
         values = graph("Gather", graph("Pad", values, [0, 0, -NO_FLOW, 0]), "sequences")
     probabilities = _answer(graph, view, values)
     flows = "inputs"
-    if view.trees and network.reads_sequences:  # a sequence ends in the flow that is scored
+    if view.trees and network.reads_sequences:  # A sequence ends in the flow that is scored.
         flows = graph("Gather", flows, graph("Gather", "sequences", network.steps - 1, axis=1))
     for trees in view.trees:
         probabilities = _revise(graph, trees, probabilities, flows)
@@ -85,7 +87,7 @@ def export_onnx(model: Model, path: Path | str) -> None:
 
 
 def _answer(graph: _Graph, view: View, values: str) -> str:
-    """The probabilities from scaled inputs, before any trees."""
+    """Add the nodes that turn scaled inputs into probabilities, before any trees."""
     if view.ensemble:
         answers = [_answer(graph, candidate, values) for candidate in view.candidates]
         return _union(graph, view.ensemble, answers, view.predictor.architecture.classes)
@@ -142,7 +144,10 @@ def _forest(graph: _Graph, forest: Forest, flows: str, width: int) -> str:
     leaves: list[tuple[int, int, int, float]] = []
 
     def number(tree: int, low: int, high: int) -> int:
-        """Of the node whose leaves run from `low` to `high`. Splits come first, and then the leaves."""
+        """Return the number of the node whose leaves run from `low` to `high`.
+
+        Splits are numbered before leaves.
+        """
         splits = low + np.flatnonzero(forest.first[tree, low:high] == low)
         return int(splits[-1]) if len(splits) else LEAVES + low
 
@@ -192,7 +197,7 @@ def _cnn_lstm(graph: _Graph, predictor: Predictor, values: str) -> str:
         "Relu", graph("Conv", embedded, kernel, weights["convolution.bias"], pads=[KERNEL - 1, 0])
     )
 
-    # Ours are in the order write, keep, show, candidate; ONNX wants write, show, keep, candidate.
+    # Our gates are in the order input, forget, output, cell. ONNX wants input, output, forget, cell.
     order = np.arange(4 * units).reshape(4, units)[[0, 2, 1, 3]].ravel()
     from_input, from_hidden = np.split(weights["lstm.weight"].T[np.newaxis, order], [channels], axis=2)
     bias = np.pad(weights["lstm.bias"][order], (0, 4 * units))[np.newaxis]

@@ -1,4 +1,4 @@
-"""Scoring a stream of flows on NumPy."""
+"""Scores a stream of flows with a model, without JAX."""
 
 import logging
 from collections import deque
@@ -31,7 +31,7 @@ class UnfitInput(FedidsError):
 
 @dataclass(frozen=True)
 class Scored:
-    """A batch with its host context, and the `view` of the model that scored it."""
+    """Holds a batch with its host context, its scores, and the `view` of the model that gave them."""
 
     table: pl.DataFrame
     view: View
@@ -63,7 +63,7 @@ class Scorer:
         return self.score_in_context(replace(flows, table=self.context.extend(flows.table)))
 
     def score_in_context(self, flows: Flows) -> Scored:
-        """For flows that have their host context already. Where no names are known, no peer is doubtful."""
+        """Score flows that already have their host context. Where no names are known, no peer is doubtful."""
         table = flows.table
         if self.model.reads_peers and is_placed(table) and DOUBTFUL_PEER not in table:
             table = table.with_columns(pl.lit(0, pl.Float32).alias(DOUBTFUL_PEER))
@@ -97,7 +97,7 @@ class Scorer:
 
 
 def read_ahead(batches: Iterable[Flows], ahead: int = 2) -> Iterator[Flows]:
-    """The same batches, read this many ahead of the one that the caller works on."""
+    """Yield the batches, while a thread reads so many `ahead` of the one that the caller works on."""
     source = iter(batches)
     with ThreadPoolExecutor(1) as reader:
         coming = deque(reader.submit(next, source, None) for _ in range(ahead))
@@ -107,13 +107,15 @@ def read_ahead(batches: Iterable[Flows], ahead: int = 2) -> Iterator[Flows]:
 
 
 def with_context(batches: Iterable[Flows]) -> Iterator[Flows]:
-    """The batches with their host context, which is worked out ahead too, to share the work evenly."""
+    """Yield the batches with their host context, which the reading thread works out, to share the work
+    evenly.
+    """
     context = HostContext()
     return read_ahead(replace(flows, table=context.extend(flows.table)) for flows in batches)
 
 
 def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) -> tuple[Feature, ...]:
-    """The features of the training sensor that is most like this input, as far as the input has them.
+    """Return the features of the training sensor that is most like this input, as far as the input has them.
 
     The network has only seen inputs in the combinations that its sites had, so no others are mixed in.
     """
@@ -143,13 +145,15 @@ def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) ->
 
 
 def _by_format(model: Model, sensor: tuple[str, ...]) -> list[list[Feature]]:
-    """A site that trained on several formats saw each one's columns apart."""
+    """Split a sensor's features by format, since a site with several formats never saw their columns in one
+    row.
+    """
     features = [feature for feature in model.features if feature.name in sensor]
     formats = sorted({feature.format for feature in features if feature.format})
     return [[f for f in features if f.format in (None, name)] for name in formats] or [features]
 
 
 def reading_options(model: Model, options: ReadOptions | None = None) -> ReadOptions:
-    """Options under which a plain table's columns get the types that they had in training."""
+    """Return options under which a plain table's columns get the types that they had in training."""
     types = {feature.name: not feature.is_number for feature in model.features}
     return replace(options or ReadOptions(), categorical=types)

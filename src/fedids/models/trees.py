@@ -1,4 +1,4 @@
-"""A site's boosted trees, which revise the network's probabilities where it is unsure."""
+"""A site's boosted trees, which revise the network's probabilities where it is not confident."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -11,16 +11,18 @@ from fedids.features.inputs import Floats, Integers
 from fedids.models.forest import Forest, Indices
 
 NO_GROUP = -1
-# Keeps a probability of zero from being divided by, and bounds how far the trees have to move it.
+# TINY prevents a division by a probability of zero, and FLOOR bounds how far the trees have to move one.
 TINY, FLOOR = np.float32(1e-30), np.float32(1e-6)
 
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """They share probability out anew among `groups` of classes. A class in no group keeps its own.
+    """One stage of trees. It redistributes probability among `groups` of classes; a class in no group keeps
+    its own.
 
-    A flow is revised only if its likeliest group's share is below the `sure` of its likeliest class.
-    The new shares are `softmax(trust * log(old + FLOOR) + the forest's sums)`.
+    `sure` is a confidence threshold for each class. A flow is revised only if its likeliest group's share is
+    below the threshold of its likeliest class. The new shares are `softmax(trust * log(old + FLOOR) + sums)`,
+    where the sums are the forest's.
     """
 
     groups: Indices  # [classes]
@@ -51,7 +53,10 @@ class Trees:
         return replace(self, forest=self.forest.on(inputs))
 
     def revise(self, probabilities: Floats, encoded: Callable[[NDArray[np.intp]], Floats]) -> None:
-        """Overwrites `probabilities`. `encoded` gives the unscaled inputs of some rows."""
+        """Overwrite `probabilities` with the revised ones.
+
+        `encoded` returns the unscaled inputs of the given rows.
+        """
         share, likeliest = confidence(probabilities, self.groups)
         rows = np.flatnonzero(share < self.sure[likeliest])
         if not len(rows):
@@ -65,12 +70,14 @@ class Trees:
 
 
 def membership(groups: Indices) -> Floats:
-    """One-hot, [classes, groups]."""
+    """Return a one-hot matrix [classes, groups]."""
     return np.asarray(groups[:, np.newaxis] == np.arange(groups.max() + 1), np.float32)
 
 
 def confidence(probabilities: Floats, groups: Indices) -> tuple[Floats, NDArray[np.intp]]:
-    """For each row, its likeliest group's share of all groups' probability, and its likeliest class."""
+    """Return, for each row, its likeliest group's share of all groups' probability, and its
+    likeliest class.
+    """
     by_group = membership(groups).T @ probabilities.T + TINY
     return by_group.max(axis=0) / by_group.sum(axis=0), probabilities.argmax(axis=1)
 
@@ -78,7 +85,7 @@ def confidence(probabilities: Floats, groups: Indices) -> tuple[Floats, NDArray[
 def revised(
     probabilities: Floats, stages: Sequence[Trees], encoded: Callable[[NDArray[np.intp]], Floats]
 ) -> Floats:
-    """`probabilities`, overwritten by each stage in turn."""
+    """Overwrite `probabilities` with each stage's in turn, and return them."""
     for trees in stages:
         trees.revise(probabilities, encoded)
     return probabilities

@@ -1,4 +1,4 @@
-"""A party's keys: Ed25519 to sign, and HPKE over X25519 with ML-KEM-768 to receive sealed secrets."""
+"""A party's keys. It signs with Ed25519, and receives sealed secrets by HPKE over X25519 with ML-KEM-768."""
 
 import hmac
 import re
@@ -23,7 +23,7 @@ _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AE
 _MLKEM_BYTES = 1184
 
 
-# A cosignature is checked when it arrives and again in its checkpoint, an upload again in its block.
+# This is cached because a cosignature is checked again in its checkpoint, and an upload in its block.
 @lru_cache(maxsize=128)
 def _is_signed(key: bytes, signature: bytes, content: bytes) -> bool:
     try:
@@ -47,7 +47,7 @@ class PublicKeys(Record):
     name: Name
     signing: Annotated[bytes, Field(min_length=32, max_length=32)]
     sealing: Annotated[bytes, Field(min_length=_MLKEM_BYTES + 32, max_length=_MLKEM_BYTES + 32)]
-    # Fixes a keeper's part of the federation's seed before it can see the others'.
+    # This fixes a keeper's part of the federation's seed before it can see the others'.
     commitment: Digest = Field(alias="pledge")
 
     @property
@@ -71,7 +71,7 @@ class _KeyFile(Versioned):
 
 
 class Identity:
-    """Private keys, all derived from one secret that the operating system drew."""
+    """A party's private keys, which are all derived from one secret that the operating system drew."""
 
     def __init__(self, name: str, secret: bytes) -> None:
         self.name = name
@@ -118,12 +118,15 @@ class Identity:
             raise Refused(f"{self.name} cannot open what was sealed for it") from None
 
     def reveal(self, block: int) -> bytes:
-        """This party's secret part of the joint randomness of one block. It cannot be drawn again."""
+        """Return this party's secret part of the joint randomness of one block.
+
+        It cannot choose another later.
+        """
         return self._derive(f"draw {block}")
 
     @property
     def seed(self) -> int:
-        """For a site's batches and validation rows, which nobody else may be able to repeat."""
+        """The seed of a site's batches and validation rows, which nobody else may be able to repeat."""
         return int.from_bytes(self._derive("batches")[:8]) >> 1
 
     def _derive(self, purpose: str, algorithm: str = "sha256") -> bytes:

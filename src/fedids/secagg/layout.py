@@ -1,4 +1,5 @@
-"""Where a site's numbers lie in its upload, and the two linear maps that keepers apply to uploads.
+"""Lays a site's numbers out in its upload, and defines the two linear maps that keepers apply: sum and
+sketch.
 
 Both maps are applied alike to masked vectors and to masks, so that the masks' images cancel.
 """
@@ -17,16 +18,16 @@ from fedids.secagg import ring, sizes, sketches
 from fedids.secagg.ring import Integers, Words
 from fedids.secagg.sketches import Sketch
 
-Probes = NDArray[np.int8]  # [rows, size], with entries of -1, 0 and 1.
+Probes = NDArray[np.int8]  # Probes are [rows, size], with entries of -1, 0 and 1.
 
 _COUNTS = 3
 _SKETCH_BATCH = 64
-_NOISE = -1  # in place of a part's number
+_NOISE = -1  # The noise or proof at the end of an upload has this in place of a part's number.
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Entries of a vector that only `holders` contribute to."""
+    """The `indices` of a vector that only the `holders` contribute to."""
 
     indices: NDArray[np.intp]
     holders: frozenset[str]
@@ -34,19 +35,21 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A vector of `size` numbers. An upload is the segments that its site holds, end to end.
+    """Describes a vector of `size` numbers. An upload has the segments that its site holds, end to end.
 
-    Every site holds the first segment, and a segment's sum is unmasked only over `fewest_holders` or more.
-    An update is weighted and sketched, and the evaluation counts follow it. `statistics` are whole numbers,
-    which are only added. Where sketches of so many `rounds` would give the update away, noise for them comes
-    last, and is never summed. A `blind` upload ends with the proof of its size instead, and has no sketch.
+    Every site holds the first segment, and a segment's sum is unmasked only over `fewest_holders` or more. An
+    update is weighted and sketched, and the evaluation counts follow it. If `statistics` is true, the vector
+    has whole numbers, which are only added.
+
+    If the sketches of so many `rounds` would give the update away, the upload ends with noise for them, which
+    is never summed. A `blind` upload ends with the proof of its size instead, and has no sketch.
     """
 
     size: int
     segments: tuple[Segment, ...]
     fewest_holders: int
     statistics: bool = False
-    withheld: frozenset[int] = frozenset()  # segments that are not unmasked, however many hold them
+    withheld: frozenset[int] = frozenset()  # These segments stay masked, however many hold them.
     rounds: int = 1
     blind: bool = False
 
@@ -100,7 +103,10 @@ class Layout:
     def encode_update(
         self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64], bound: float = 0.0
     ) -> Words:
-        """A blind upload proves that it is within the `bound`."""
+        """Return a site's upload before masking.
+
+        A blind one includes the proof that it is within the `bound`.
+        """
         shapes = (vector.shape, counts.shape)
         require(shapes == ((self.size,), (_COUNTS,)), "the update has the wrong shape")
         counts = np.rint(counts / ring.STEP)
@@ -118,7 +124,7 @@ class Layout:
         return np.concatenate([ring.encode_wide(sums[b.indices]) for b in self.segments if site in b.holders])
 
     def weight_totals(self, weights: Mapping[str, int]) -> list[int]:
-        """Each part's total weight: zero where too few of its holders were accepted to unmask it."""
+        """Return each part's total weight, or zero if too few of its holders were accepted to unmask it."""
         totals = []
         for number, (_, holders) in enumerate(self._parts):
             held = [w for site, w in weights.items() if site in holders and number not in self.withheld]
@@ -139,7 +145,7 @@ class Layout:
         total[self._spans[number]] = ring.encode(mean * weight)
 
     def block_rows(self, vectors: Iterable[tuple[str, Words]], number: int) -> NDArray[np.float64]:
-        """One block of unmasked uploads, a row for each holder."""
+        """Return one block of unmasked uploads, with a row for each holder."""
         parts = (self._cut(site, vector).get(number) for site, vector in vectors)
         return np.stack([ring.signed(part) * ring.STEP for part in parts if part is not None])
 
@@ -166,10 +172,11 @@ class Layout:
         probes: Probes,
         proofs: list[Words] | None = None,
     ) -> Words:
-        """[vectors, rows]: the random rows and then the probes, each over all blocks that the site holds.
+        """Return each vector's products with the random rows and then the probes, over all the blocks that
+        its site holds.
 
-        Of blind uploads, it is what the check of their sizes opens first, and `proofs` gets what its
-        second step needs.
+        For blind uploads, return what the check of sizes opens first, and append what its next step needs to
+        `proofs`.
         """
         remaining, done = iter(vectors), []
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:

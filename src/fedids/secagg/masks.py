@@ -1,7 +1,7 @@
-"""Masks, and the seeds that they grow from: one for each keeper, sealed to all the other keepers.
+"""Masks an upload. There is a seed for each keeper, which is sealed to all the other keepers.
 
-No keeper holds its own seed, so none can unmask alone. Every seed has at least two holders, so a holder
-that gives a false answer is contradicted.
+No keeper holds its own seed, so none can unmask alone. Every seed has at least two holders, so a holder that
+gives a false answer is contradicted.
 """
 
 import hashlib
@@ -24,11 +24,15 @@ _SEED_BYTES = 32
 class Masked:
     vector: bytes
     seed_hashes: tuple[str, ...]
-    sealed: tuple[bytes, ...]  # for each keeper, the seeds of all the others
+    sealed: tuple[bytes, ...]
+    """For each keeper, this has the seeds of all the others."""
 
 
 def keystream(key: bytes, length: int) -> NDArray[np.uint8]:
-    """AES-256 in counter mode. Each key is used for one purpose, so the counter starts at zero."""
+    """Return bytes from AES-256 in counter mode.
+
+    Each key is used for one purpose, so the counter starts at zero.
+    """
     stream = np.empty(length, np.uint8)
     Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update_into(bytes(length), stream.data)
     return stream
@@ -39,12 +43,15 @@ def expand(seed: bytes, context: bytes, length: int) -> ring.Words:
 
 
 def context_of(federation: str, round: int, model: str, site: str) -> bytes:
-    """What seeds are bound to, so that they open for no other site, round or model."""
+    """Return the context that seeds are sealed under, so that they open for no other site, round or model."""
     return f"fedids mask\n{federation}\n{round}\n{model}\n{site}".encode()
 
 
 def mask(words: ring.Words, keepers: Sequence[PublicKeys], context: bytes) -> Masked:
-    """Subtracts the masks, so that unmasking only adds. Plain rounds pass no keepers, and so no masks."""
+    """Subtract the masks, so that unmasking only adds.
+
+    A plain round passes no keepers, and so has no masks.
+    """
     seeds = [secrets.token_bytes(_SEED_BYTES) for _ in keepers]
     for seed in seeds:
         words = words - expand(seed, context, len(words))
@@ -57,7 +64,7 @@ def mask(words: ring.Words, keepers: Sequence[PublicKeys], context: bytes) -> Ma
 def open_seeds(
     keeper: Identity, own: int, sealed: bytes, seed_hashes: Sequence[str], context: bytes
 ) -> dict[int, bytes]:
-    """The seeds that keeper number `own` holds, checked against the hashes that the site signed."""
+    """Return the seeds that keeper number `own` holds, checked against the hashes that the site signed."""
     joined = keeper.unseal(sealed, context)
     held = [number for number in range(len(seed_hashes)) if number != own]
     seeds = {number: joined[at * _SEED_BYTES : (at + 1) * _SEED_BYTES] for at, number in enumerate(held)}

@@ -33,7 +33,7 @@ def encode(values: NDArray[np.floating]) -> Words:
 
 
 def signed(words: Words) -> Integers:
-    """The representatives nearest to zero."""
+    """Return the words as the signed numbers that are nearest to zero modulo 2**48."""
     spare = 64 - BITS
     return (words << np.uint64(spare)).view(np.int64) >> spare
 

@@ -1,4 +1,7 @@
-"""A signed statement, bound to its federation, round, sender and recipient. The ledger keeps some whole."""
+"""A signed statement, which is bound to its federation, round, sender and recipient.
+
+The ledger keeps some whole.
+"""
 
 from typing import TYPE_CHECKING, Annotated, Self, TypeVar
 
@@ -6,7 +9,7 @@ from pydantic import Field
 
 from fedids.core.records import Digest, Name, Record, require
 
-if TYPE_CHECKING:  # a detector reads stored statements, and needs no cryptography for that
+if TYPE_CHECKING:  # A detector reads stored statements, and needs no cryptography for that.
     from fedids.secagg.identity import Identity, PublicKeys
 
 Body = TypeVar("Body", bound=Record)
@@ -17,7 +20,7 @@ class Signed(Record):
     sender: Name
     recipient: Name
     round: Annotated[int, Field(ge=0)]
-    kind: Name  # the name of the body's class
+    kind: Name  # This is the name of the body's class.
     body: str
     signature: bytes
 
@@ -40,7 +43,7 @@ class Signed(Record):
         sender.verify(self.signature, self._text())
 
     def read(self, kind: type[Body]) -> Body:
-        """The body. This does not check the signature."""
+        """Return the body, without checking the signature."""
         require(self.kind == kind.__name__, f"{self.sender} sent {self.kind} in place of {kind.__name__}")
         return kind.from_bytes(self.body)
 

@@ -26,20 +26,21 @@ from fedids.secagg.sketches import ROWS, noise
 
 # An upload ends with the cover, the coarse cover, the spare, and the coarse cover's products with those two.
 PROOF_WORDS = 3 * ROWS + 2
-OPENED_WORDS, SQUARE_WORDS = 2 * ROWS, 2  # that steps 2 and 3 reveal
+OPENED_WORDS, SQUARE_WORDS = 2 * ROWS, 2  # Steps 2 and 3 reveal this many words.
 
 # Sums that pass are within ring.SKETCH_LIMIT, so no total wraps the modulus.
 LARGEST_BOUND = 200.0
-SMALLEST_BOUND = 0.01  # far above what rounding to fixed point adds
+SMALLEST_BOUND = 0.01  # This is far above what rounding to fixed point adds.
 # An honest square is chi-squared with 64 degrees, and is this many times its mean once in ten million.
 TOLERANCE = 2.2
 
-_UNITS = 64  # in the bound. Rounding to them adds little, and their squares stay far below the modulus.
-_COVER = 1 << 19  # in units
+# The bound is divided into units. Rounding to them adds little, and their squares stay far below the modulus.
+_UNITS = 64
+_COVER = 1 << 19  # The cover is up to this many units.
 
 
 def prove(update: Words, bound: float) -> Words:
-    """What a site appends to an update."""
+    """Return the proof that a site appends to its update. This is step 1."""
     unit, length = _unit(bound), float(np.linalg.norm(ring.signed(update) * ring.STEP))
     padding = ring.signed(noise(math.sqrt(max(0.0, bound * bound - length * length))))
     random = keystream(secrets.token_bytes(32), 16 * ROWS).view("<u8")
@@ -49,13 +50,19 @@ def prove(update: Words, bound: float) -> Words:
 
 
 def opened(sums: Words, proofs: Words, key: bytes) -> Words:
-    """Step 2, as [uploads, OPENED_WORDS]. Like `squares`, it applies alike to masked uploads and to masks."""
+    """Return step 2's values as [uploads, OPENED_WORDS].
+
+    Like `squares`, this applies alike to masked uploads and to masks.
+    """
     cover, coarse, spare, _ = _parts(proofs)
     return np.hstack([sums + cover, _challenge(key) * coarse - spare])
 
 
 def squares(proofs: Words, key: bytes, revealed: Words, bounds: list[float]) -> Words:
-    """Step 3, as [uploads, SQUARE_WORDS]. `revealed` is the true result of step 2, or it would leak."""
+    """Return step 3's values as [uploads, SQUARE_WORDS].
+
+    `revealed` must be step 2's true result, or these would leak.
+    """
     _, coarse, _, products = _parts(proofs)
     own, with_spare = products[:, :1], products[:, 1:]
     square = own - np.uint64(2) * _dot(_in_units(revealed, bounds), coarse)
@@ -63,7 +70,7 @@ def squares(proofs: Words, key: bytes, revealed: Words, bounds: list[float]) -> 
 
 
 def within(revealed: Words, squared: Words, bounds: list[float]) -> list[bool]:
-    """For each upload, whether it passes. The arguments are the unmasked results of steps 2 and 3."""
+    """Return whether each upload passes. The arguments are the unmasked results of steps 2 and 3."""
     sums = _in_units(revealed, bounds)
     length, lie = (
         (squared + np.hstack([_dot(sums, sums), np.zeros_like(sums[:, :1])])) & ring.MODULUS_MASK

@@ -29,7 +29,9 @@ from fedids.simulation.attacks.dishonest import Dishonest, Framer, Informed, Wre
 
 
 class AttackSettings(Record):
-    """`strength` replaces the attack's own, which ATTACKS gives. `trigger` replaces the backdoor's."""
+    """`strength` replaces the attack's usual strength in ATTACKS, and `trigger` replaces the backdoor's usual
+    one.
+    """
 
     name: str | None = None
     attackers: int = Field(default=1, ge=1)
@@ -51,7 +53,7 @@ class Forger:
     forge: forgeries.Forgery
     honest: LocalLearner
     strength: float
-    poisoned: set[int] = field(default_factory=set)  # the candidates that it has trained
+    poisoned: set[int] = field(default_factory=set)  # These are the candidates that it has trained.
 
     def offer(self, training: Training) -> Schema:
         return self.honest.offer(training)
@@ -108,12 +110,12 @@ class _Resizing(Dishonest):
 
 
 def _flipper(honest: LocalLearner, strength: float) -> Learner:
-    """Follows the protocol, but with every attack labelled benign."""
+    """Return an attacker that follows the protocol, but labels every attack benign."""
     return _relabelled(honest, strength, BENIGN, backdoor.is_attack(honest.data.table))
 
 
 def _alarmer(honest: LocalLearner, strength: float) -> Learner:
-    """Follows the protocol, but with every benign row labelled as the commonest attack that it has."""
+    """Return an attacker that follows the protocol, but labels every benign row as its most common attack."""
     table = honest.data.table
     attacks = table["label"].filter(backdoor.is_attack(table)).sort()
     return _relabelled(
@@ -173,14 +175,16 @@ class Backdoor:
 
 
 class Poisoning(NamedTuple):
-    """How to make an attacker from an honest learner and a strength, and its usual strength."""
+    """An attack. `make` turns an honest learner and a strength into an attacker, and `strength` is the usual
+    one.
+    """
 
     make: Callable[[LocalLearner, float], Learner]
     strength: float
 
 
 def forging(forge: forgeries.Forgery, strength: float = 1) -> Poisoning:
-    """An attacker that trains honestly, and sends what `forge` makes of its turn."""
+    """Return an attack that trains honestly, and sends what `forge` makes of its turn."""
     return Poisoning(partial(Forger, forge), strength)
 
 
@@ -206,7 +210,7 @@ ATTACKS = Registry(
 
 
 def choose(sites: Sequence[str], attackers: int, seed: int) -> list[str]:
-    """The sites that attack. They vary with the seed, and are the same for every kind of attack."""
+    """Return the sites that attack. They vary with the seed, and are the same for every kind of attack."""
     if attackers > len(sites):
         raise FedidsError(
             f"--attackers is {attackers}, but only {len(sites)} sites have labelled rows; ask for fewer"
@@ -215,7 +219,7 @@ def choose(sites: Sequence[str], attackers: int, seed: int) -> list[str]:
 
 
 def corrupt(learners: Mapping[str, LocalLearner], attack: AttackSettings, seed: int) -> dict[str, Learner]:
-    """The attackers, by the sites whose places they take."""
+    """Return the attackers, by the sites whose places they take."""
     if attack.name is None:
         return {}
     make, strength = ATTACKS[attack.name]
@@ -224,11 +228,11 @@ def corrupt(learners: Mapping[str, LocalLearner], attack: AttackSettings, seed: 
     chosen = choose(list(learners), attack.attackers, seed)
     attackers = {site: make(learners[site], attack.strength or strength) for site in chosen}
     for attacker in attackers.values():
-        if isinstance(attacker, Framer):  # several are in league against one site
+        if isinstance(attacker, Framer):  # Several of them all frame the same site.
             attacker.victim = min(learners.keys() - attackers.keys(), default="")
     return attackers
 
 
 def backdoor_success(attack: AttackSettings, models: Sequence[Model], tests: Sequence[Flows]) -> float | None:
-    """The mean over the sites' models."""
+    """Return a backdoor's mean success over the sites' models, or None under any other attack."""
     return backdoor.mean_success(models, tests, attack.trigger) if attack.name == "backdoor" else None

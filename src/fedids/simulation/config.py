@@ -20,6 +20,8 @@ from fedids.simulation.attackers import AttackSettings
 from fedids.simulation.partitions import PARTITIONS
 
 FORMAT_VERSION = 1
+# These settings are tables whose keys the user chooses.
+_FREE_TABLES = ("site", "slow", "cut_off", "trigger", "algorithm_options", "defence_options")
 
 Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
 
@@ -40,7 +42,7 @@ class Data(Record):
     label_column: str | None = None
     label_file: Paths | None = None
     alert_labels: bool = False
-    self_labels: bool | None = None  # unset, a site labels itself if it has no label at all
+    self_labels: bool | None = None  # If this is unset, a site labels itself if it has no label at all.
     home: Strings = ()
     timezone: str = "UTC"
     day_first: bool | None = None
@@ -69,17 +71,24 @@ class Data(Record):
 
 
 class Simulation(Record):
-    """What a deployment gets from its machines. A site trains in 1 virtual second, unless it is `slow`."""
+    """Simulates what a deployment gets from its machines.
+
+    A site trains in 1 virtual second, unless it is `slow`.
+    """
 
     keepers: int = Field(default=3, ge=3, le=16)
     failure: float = Field(default=0.0, ge=0, lt=1)
     slow: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
     absent: tuple[str, ...] = ()
-    cut_off: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)  # first and last round
+    cut_off: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)
+    """This maps a site or region to the first and last round in which it cannot be reached."""
     regions: int | None = Field(default=None, ge=2, le=200)
-    processes: int | None = Field(default=None, ge=1, le=256)  # unset, one a core from 1,000 sites on
-    attacking_regions: int = Field(default=0, ge=0)  # all of their sites attack, in place of `attackers`
-    keep_keys: bool = False  # otherwise a run that has ended holds no secret, and can be passed around
+    processes: int | None = Field(default=None, ge=1, le=256)
+    """If this is unset, a run of 1,000 sites or more has a process for each core."""
+    attacking_regions: int = Field(default=0, ge=0)
+    """All the sites of this many regions attack, in place of `attack.attackers` sites."""
+    keep_keys: bool = False
+    """Unless this is set, a run that has ended holds no secret, and can be passed around."""
 
 
 class Config(Record):
@@ -113,7 +122,9 @@ class Config(Record):
 
 
 def make_config(file: Path | None = None, changes: Mapping[str, Any] | None = None) -> Config:
-    """The file's settings with `changes` on top. A key is `section.name`, or just a name that is unique.
+    """Return the file's settings with `changes` on top.
+
+    A key is `section.name`, or just a name that is unique.
 
     Paths become absolute: the file's are relative to its folder, and the others to the working folder.
     """
@@ -131,7 +142,7 @@ def make_config(file: Path | None = None, changes: Mapping[str, Any] | None = No
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE, where the value is TOML or else plain text."""
+    """Parse KEY=VALUE, where the value is TOML or else plain text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise FedidsError(f"--set takes KEY=VALUE, such as batch_size=64, and got {text!r}")
@@ -142,14 +153,14 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def parse_values(text: str) -> tuple[str, list[Any]]:
-    """KEY=VALUE,VALUE..., where a value may itself be a TOML list."""
+    """Parse KEY=VALUE,VALUE..., where a value may itself be a TOML list."""
     key, equals, values = text.partition("=")
     if not equals or not values.strip():
         raise FedidsError(f"--grid takes KEY=VALUE,VALUE, such as strategy=scaffold,fedavg, and got {text!r}")
     key, listed = parse_setting(f"{key}=[{values}]")
-    return key, listed if isinstance(listed, list) else [
-        parse_setting(f"{key}={v}")[1] for v in values.split(",")
-    ]
+    if isinstance(listed, list):
+        return key, listed
+    return key, [parse_setting(f"{key}={value}")[1] for value in values.split(",")]
 
 
 def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -178,13 +189,6 @@ def _full_key(key: str) -> str:
     if matches:
         return key if key in matches else matches[0]
     table, _, entry = key.rpartition(".")
-    if table.rpartition(".")[2] in (
-        "site",
-        "slow",
-        "cut_off",
-        "trigger",
-        "algorithm_options",
-        "defence_options",
-    ):
+    if table.rpartition(".")[2] in _FREE_TABLES:
         return f"{_full_key(table)}.{entry}"
     raise FedidsError(no_such_setting(key, Config))

@@ -30,8 +30,12 @@ _QUIET_HOURS = 8
 
 @dataclass(frozen=True)
 class Live:
-    """By site: the attacks put into its traffic, detection alone with no model, and then with the shared
-    model before and after sightings were compared."""
+    """What the demo's live traffic showed, by site.
+
+    `planted` has the attacks that were put into the traffic. `alone` is the result of detecting with no
+    model. `before` and `after` are the results with the shared model, before and after sites compared their
+    sightings.
+    """
 
     planted: Mapping[str, Sequence[traffic.Episode]]
     alone: Mapping[str, Summary]
@@ -56,20 +60,25 @@ class Live:
 
 
 def incident_of(attack: traffic.Episode, planted: Sequence[traffic.Episode], run: Summary) -> Incident | None:
-    """The largest about the attacker, less its other attacks'. Background scanning is about nobody."""
+    """Return the largest incident about an attack's address that is not of another of its attacks, nor
+    background scanning.
+    """
     others = {one.family for one in planted if one.address == attack.address and one != attack}
     found = [one for one in run.incidents if one.role != "many" and attack.address in (one.host, *one.peers)]
     return max((one for one in found if one.family not in others), key=lambda one: one.count, default=None)
 
 
 def unused_folder() -> Path:
-    """An earlier demo is never overwritten: it may hold someone's verdicts."""
+    """Return a new folder's name.
+
+    An earlier demo is never overwritten, since it may hold someone's verdicts.
+    """
     names = (Path("demo-run" if number == 1 else f"demo-run-{number}") for number in count(1))
     return next(path for path in names if not path.exists())
 
 
 def prepare(out: Path, seed: int) -> Config:
-    """Writes the labelled traffic and the settings of a run, which the caller then resumes."""
+    """Write the labelled traffic and the settings of a run, which the caller then resumes."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise FedidsError(f"{out} already exists. Choose another --out, or give none.")
     logs = traffic.write_labelled_logs(out / "traffic" / "training", _TRAINING_FLOWS, seed=seed)
@@ -117,7 +126,7 @@ def go_live(
 
 
 def _install(run: Run, site: str, quiet: Path, closing_block: int) -> None:
-    """Makes the shared model active, and leaves the site's own as a candidate to promote in the console."""
+    """Make the shared model active, and leave the site's own as a candidate to promote in the console."""
     store = ModelStore(run.folder / "sites" / site)
     own, models = run.site_models[site], run.metrics["models"]
     shared_figures = _figures(models["federated"]["sites"][site], incidents_per_day(run.model, quiet))

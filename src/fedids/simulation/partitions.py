@@ -1,4 +1,4 @@
-"""Dealing one data set out to simulated sites."""
+"""Deals one data set out to simulated sites."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from fedids.core.plugins import Registry
 from fedids.models.model import BENIGN, class_names
 
-# (rows of each attack family, most common first; sites; Dirichlet alpha; generator) -> [1 + families, sites]
+# A partition takes the rows of each attack family (most common first), the number of sites, Dirichlet's alpha
+# and a generator. It returns [1 + families, sites].
 # Row 0 is each site's share of the benign rows, and the others its share of each family.
 Shares = Callable[[list[int], int, float, np.random.Generator], NDArray[np.float64]]
 
@@ -23,7 +24,7 @@ def _iid(
 def _label(
     families: list[int], sites: int, alpha: float, generator: np.random.Generator
 ) -> NDArray[np.float64]:
-    """Benign traffic and one family a site. With more families than sites, a site takes several."""
+    """Give each site benign traffic and one family. With more families than sites, a site takes several."""
     shares = np.zeros((1 + len(families), sites))
     shares[0] = 1
     for turn in range(max(sites, len(families)) if families else 0):
@@ -41,10 +42,10 @@ PARTITIONS: Registry[Shares] = Registry("partition", {"iid": _iid, "label": _lab
 
 
 def deal(labels: pl.Series, partition: str, sites: int, alpha: float, seed: int) -> NDArray[np.intp]:
-    """The site of each row. Unlabelled rows are spread like benign ones."""
+    """Return the site of each row. Unlabelled rows are spread like benign ones."""
     generator = np.random.default_rng(seed)
     families = class_names(labels, "family").fill_null(BENIGN)
-    if families.n_unique() <= 2:  # one family of attacks, so the data's own names are the finest there are
+    if families.n_unique() <= 2:  # With only one attack family, deal by the data's own labels.
         families = class_names(labels, "own").fill_null(BENIGN)
     counts = dict(families.filter(families != BENIGN).value_counts().iter_rows())
     attacks = sorted(counts, key=lambda name: (-counts[name], name))

@@ -1,6 +1,6 @@
-"""A large run's regions, shared out among processes, since one interpreter cannot keep two cores busy.
+"""Runs a large simulation's regions in several processes, since one interpreter cannot keep two cores busy.
 
-Each process is this module. It is sent its sites' rows as Arrow tables, and then the parent's messages.
+Each process runs this module. It is sent its sites' rows as Arrow tables, and then the parent's messages.
 """
 
 import io
@@ -39,13 +39,13 @@ from fedids.simulation.config import Config
 
 _MANY_SITES = 1000
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
-# Or glibc hands each site's buffers back to the kernel, and the next site faults them in again.
+# Without these, glibc hands each site's buffers back to the kernel, and the next site faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _TIERS = TypeAdapter(Tiers)
 _BLANK = Memory().to_bytes()
 
 
-class _SiteFacts(Record):
+class _SiteDescription(Record):
     name: str
     seed: int
     adversarial: bool
@@ -58,23 +58,27 @@ def process_count(config: Config, sites: int) -> int:
 
 @contextmanager
 def in_processes(tiers: Tiers, regions: Mapping[str, Mapping[str, Learner]], count: int) -> Iterator[Running]:
-    """The learners must be plain `LocalLearner`s. `snapshots` brings back the weights that stayed at them."""
+    """Run the regions in `count` processes. The learners must be plain `LocalLearner`s.
+
+    The result's `snapshots` also gives the learners back the weights that stayed at their sites.
+    """
     with ExitStack() as stack, Threads(len(regions)) as threads, ExitStack() as running:
         processes = [running.enter_context(closing(_Process(tiers))) for _ in range(count)]
         process_of = {name: processes[number % count] for number, name in enumerate(regions)}
-        members: dict[str, _Elsewhere] = {}
+        members: dict[str, _RemoteRegion] = {}
 
         def snapshots() -> dict[str, Snapshot]:
             found = {}
             for name, member in members.items():
                 if parts := member.ask(b"snapshot"):
                     found[name] = Snapshot(read_plan(parts[0]), State.from_bytes(parts[1]))
-                    for site, learner in () if found[name].plan.shared.all() else regions[name].items():
-                        recall(home_of(tiers.folder / REGIONS / name, site), learner)
+                    if not found[name].plan.shared.all():
+                        for site, learner in regions[name].items():
+                            recall(home_of(tiers.folder / REGIONS / name, site), learner)
             return found
 
         def region(name: str, parent: Charter) -> Endpoint:
-            members[name] = _Elsewhere(process_of[name], name, regions[name], parent)
+            members[name] = _RemoteRegion(process_of[name], name, regions[name], parent)
             return members[name]
 
         yield Running(tiers.found_parent(stack, threads, regions, region), {}, snapshots)
@@ -106,15 +110,18 @@ class _Process:
         return answer
 
     def close(self) -> None:
-        """A party is safe to stop at any point."""
+        """Kill the process. A party is safe to stop at any point."""
         self._process.kill()
         self._process.communicate()
         with self._lock:
             self._connection.close()
 
 
-class _Elsewhere:
-    """A region in another process. It is founded when first asked, so that processes found side by side."""
+class _RemoteRegion:
+    """Stands for a region in another process.
+
+    It is founded when first asked, so that processes do that in parallel.
+    """
 
     def __init__(self, process: _Process, name: str, sites: Mapping[str, Learner], parent: Charter) -> None:
         self._process, self._name, self._unsent, self._parent = process, name, sites, parent
@@ -133,20 +140,24 @@ class _Elsewhere:
 
 def _packed(learner: Learner) -> bytes:
     assert type(learner) is LocalLearner
-    facts = _SiteFacts(name=learner.data.name, seed=learner.data.seed[0], adversarial=learner.adversarial)
+    facts = _SiteDescription(
+        name=learner.data.name, seed=learner.data.seed[0], adversarial=learner.adversarial
+    )
     return join([facts.to_bytes(), learner.data.table.write_ipc(None, compression="lz4").getvalue()])
 
 
 def _unpacked(content: bytes) -> LocalLearner:
     described, table = split(content)
-    facts = _SiteFacts.from_bytes(described)
+    facts = _SiteDescription.from_bytes(described)
     return LocalLearner(
         SiteData(facts.name, pl.read_ipc(io.BytesIO(table)), facts.seed), adversarial=facts.adversarial
     )
 
 
-class _Resting:
-    """A site whose learner's memory, several times the model's size, is only on disk between messages."""
+class _DiskBackedSite:
+    """Keeps a site's learner state, which is several times the model's size, only on disk
+    between messages.
+    """
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -160,7 +171,7 @@ class _Resting:
             self._site.learner.restore(_BLANK)
 
 
-class _Host:
+class _RegionHost:
     def __init__(self, tiers: bytes) -> None:
         self._tiers, self._stack = tiers, ExitStack()
         self._members: dict[str, Endpoint] = {}
@@ -178,7 +189,7 @@ class _Host:
             Threads(0),
             name,
             learners,
-            lambda site, home, charter: _Resting(Site(home, charter, learners[site], durable=False)),
+            lambda site, home, charter: _DiskBackedSite(Site(home, charter, learners[site], durable=False)),
             Charter.from_bytes(parts[0]),
         )
         return []
@@ -191,7 +202,7 @@ def _serve(connection: Connection) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_the_run, daemon=True).start()
-    host = _Host(connection.recv_bytes())
+    host = _RegionHost(connection.recv_bytes())
     with suppress(EOFError, ConnectionError):
         while True:
             verb, name, *parts = split(connection.recv_bytes())

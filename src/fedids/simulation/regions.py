@@ -1,4 +1,4 @@
-"""A simulated run in regions: which site is in which, and both tiers' records as those of one run."""
+"""Simulates regions: deals the sites into them, and merges both tiers' records into those of one run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,13 +17,16 @@ from fedids.ledger.store import LEDGER_FILE
 from fedids.ledger.tiers import REGIONS
 from fedids.simulation.config import Config
 from fedids.simulation.scenario import Scenario
-from fedids.simulation.trained import Ending
+from fedids.simulation.trained import ClosedTraining
 
-Place = tuple[int, int]  # a training, and a round of it
+Place = tuple[int, int]  # A place is a training's number and a round of it.
 
 
 def deal_regions(config: Config, scenario: Scenario) -> dict[str, list[str]]:
-    """Runs of sites in the order given, as even as can be. None without regions."""
+    """Return each region's sites, as neighbours in the order given and as evenly as can be.
+
+    It is empty without regions.
+    """
     sites, count = list(scenario.sites), config.simulation.regions or 0
     return {
         f"region-{n + 1:0{len(str(count))}}": sites[n * len(sites) // count : (n + 1) * len(sites) // count]
@@ -32,14 +35,13 @@ def deal_regions(config: Config, scenario: Scenario) -> dict[str, list[str]]:
 
 
 def schedules(given: Schedule) -> tuple[Schedule, Schedule]:
-    """The parent's and the regions'. Sampling and deadlines are of sites."""
-    return Schedule(weights=given.weights, tolerance=given.tolerance), given.model_copy(
-        update={"tolerance": None}
-    )
+    """Return the parent's schedule and the regions'. Sampling and deadlines apply only to sites."""
+    of_parent = Schedule(weights=given.weights, tolerance=given.tolerance)
+    return of_parent, given.model_copy(update={"tolerance": None})
 
 
 def check_regions(config: Config, regions: Mapping[str, Sequence[str]], plan: Plan) -> None:
-    """`plan` is that of all the sites together."""
+    """Refuse regions that could not train. `plan` is the plan of all the sites together."""
     schedules(config.schedule)[1].check_in_region()
     check_algorithm(plan)
     parent_rules(config.rules).check_site_count(len(regions))
@@ -50,16 +52,16 @@ def check_regions(config: Config, regions: Mapping[str, Sequence[str]], plan: Pl
             raise FedidsError(f"{name} is too small, so ask for fewer --regions. In each, {error}") from None
 
 
-def ending_of(
+def closed_training_of(
     result: Result, folder: Path, regions: Mapping[str, Sequence[str]], snapshots: Mapping[str, Snapshot]
-) -> Ending:
-    """`snapshots` has what each region ended with."""
+) -> ClosedTraining:
+    """Return the training as if it had been one federation's. `snapshots` has what each region ended with."""
     held: dict[str, tuple[Plan, State]] = {}
     rows, sensor_of = dict[str, int](), dict[str, int]()
     for name, sites in regions.items():
         last = snapshots.get(name) or Snapshot(result.plan, result.state)
         held |= dict.fromkeys(sites, (last.plan, last.state))
-        if last.plan.parent:  # or else it missed the training
+        if last.plan.parent:  # Otherwise the region missed the training.
             rows |= last.plan.rows
             sensor_of |= last.plan.sensor_of
     whole = result.plan.model_copy(
@@ -73,7 +75,7 @@ def ending_of(
     for record in result.rounds:
         clock += max(_waited(records, _place(record)) for records in within.values())
         rounds.append(_with_sites(record, within).model_copy(update={"clock": clock}))
-    return Ending(replace(result, rounds=rounds), whole, held)
+    return ClosedTraining(replace(result, rounds=rounds), whole, held)
 
 
 def _place(record: RoundRecord) -> Place:
@@ -87,7 +89,9 @@ def _waited(records: Mapping[Place, RoundRecord], number: Place) -> float:
 
 
 def _with_sites(record: RoundRecord, within: Mapping[str, Mapping[Place, RoundRecord]]) -> RoundRecord:
-    """The parent's round, with the sites whose updates it took, and both tiers' verdicts and traffic."""
+    """Return the parent's round, with the sites whose updates it took, and both tiers' verdicts
+    and traffic.
+    """
     below = [records[_place(record)] for records in within.values() if _place(record) in records]
     # After a void round the parent is sent a region's last sum again.
     sums = (

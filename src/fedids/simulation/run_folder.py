@@ -1,4 +1,4 @@
-"""A run's folder: claiming it, and recognising the run that it holds."""
+"""Claims a run's folder, and checks that it holds the run that is to be resumed."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""From a run's files to its sites' rows and its test rows."""
+"""Reads a run's files into its sites' rows and its test rows."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ _log = logging.getLogger("fedids")
 
 @dataclass(frozen=True)
 class Scenario:
-    """`tests` has each site's own test rows, or under the key None the ones common to all.
+    """A run's data. `tests` has each site's own test rows, or under the key None the ones that all share.
 
     A test table has host context, and a label only on its test rows. `inputs` describes what was read.
     """
@@ -39,18 +39,19 @@ class Scenario:
 
 
 def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None) -> Scenario:
-    """`frames`, data frames or `Flows`, stand in for files: a site's by its name, and the pool under None."""
+    """Read the run's data. `frames` may give data frames or `Flows` in place of files: by site, or under None
+    to deal out.
+    """
     data = config.data
     sources: dict[str | None, Any] = {None: data.pool} if data.pool else {}
-    for name, source in [*data.site.items(), *(frames or {}).items()]:
-        sources[name] = source
+    sources.update([*data.site.items(), *(frames or {}).items()])
     if not sources:
         raise FedidsError(
             "there is no data. Give each site's with --site NAME=PATH, or one set with --data PATH."
         )
     scenario, options = Scenario({}, {}, []), data.reading
     private = config.training.epsilon is not None
-    if private:  # a pool's sample is no site's: it is the population that is dealt out
+    if private:  # A pool may be sampled, since its sample is no site's but the population that is dealt out.
         refuse_under_privacy(data.self_labels, data.alert_labels, None if None in sources else data.most_rows)
     training = TrainingRows()
     for name, source in sources.items():
@@ -79,7 +80,7 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
 
 
 def _keeping_types(options: ReadOptions, features: Sequence[Feature]) -> ReadOptions:
-    """A plain table's column has one type at every site and in the test set."""
+    """Return options that give a plain table's column the same type at every site and in the test set."""
     types = {feature.name: not feature.is_number for feature in features}
     return replace(options, categorical={**types, **options.categorical})
 
@@ -99,10 +100,10 @@ def _check_labels(scenario: Scenario, private: bool) -> None:
     files = ", ".join(path for entry in inputs for path in entry["paths"])
     families = {family for entry in inputs for family in entry["families"]}
     if not families:
-        raise FedidsError(
-            f"{files}: no row has a label. Name the labels with --label-column or --label-file."
-            + " Sites cannot label themselves under differential privacy." * private
-        )
+        message = f"{files}: no row has a label. Name the labels with --label-column or --label-file."
+        if private:
+            message += " Sites cannot label themselves under differential privacy."
+        raise FedidsError(message)
     if families == {BENIGN} and any("model_labelled" in entry for entry in inputs):
         raise FedidsError(
             f"{files}: the behaviours found no attack that a model can learn, such as a bot's calls. "

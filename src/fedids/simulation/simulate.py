@@ -1,4 +1,4 @@
-"""A whole federation on one machine, through the roles that a deployment runs."""
+"""Runs a whole federation on one machine, through the same roles as a deployment."""
 
 import json
 import logging
@@ -36,11 +36,11 @@ from fedids.models.scoring import usable_features
 from fedids.simulation import run_folder
 from fedids.simulation.attackers import choose, corrupt
 from fedids.simulation.config import Config
-from fedids.simulation.findings import findings
+from fedids.simulation.metrics import run_metrics
 from fedids.simulation.region_processes import in_processes, process_count
-from fedids.simulation.regions import check_regions, deal_regions, ending_of, schedules
+from fedids.simulation.regions import check_regions, closed_training_of, deal_regions, schedules
 from fedids.simulation.scenario import Scenario, load_scenario
-from fedids.simulation.trained import Ending, classes_seen, finish, shared_model
+from fedids.simulation.trained import ClosedTraining, classes_seen, finish, shared_model
 
 _log = logging.getLogger("fedids")
 
@@ -55,7 +55,7 @@ class Worse(Stopped):
 
 @dataclass(frozen=True)
 class Step:
-    """How far a stage of the run has come."""
+    """Reports how far a stage of the run has come."""
 
     stage: str
     done: int = 0
@@ -82,46 +82,35 @@ def simulate(
     progress: Progress = lambda step: None,
     frames: Mapping[str | None, Any] | None = None,
 ) -> Run:
-    """Train, personalise and test, and fill the run folder with all but the report."""
+    """Train, personalise and test, and write everything but the report to the run folder."""
     run_folder.check_folder(out, config, resume)
     if run_folder.has_ended(out):
         return _read_back(out)
     config.schedule.check(config.rules, config.training)
-    earlier = load_model(config.start_from) if config.start_from else None
-    if earlier and config.training.epsilon is not None:
-        raise FedidsError("epsilon would not cover what the earlier model has learned. Leave out --from.")
-    if earlier and (earlier.ensemble or config.rules.defender.always_investigates):
-        raise FedidsError(
-            "an investigation starts from fresh weights, as does the training after one. Leave out --from."
-        )
+    earlier = _earlier_model(config)
     progress(Step("Reading"))
     scenario = load_scenario(config, frames)
-    _rehearse(config, scenario, earlier)
+    _check_before_writing(config, scenario, earlier)
     adversarial = config.rules.defender.adversarial_training
     learners = {site: LocalLearner(data, adversarial=adversarial) for site, data in scenario.sites.items()}
     for learner in learners.values():
         learner.last = earlier
-    labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
-    regions, attack = deal_regions(config, scenario), config.attack
-    if config.simulation.attacking_regions:
-        chosen = choose(list(regions), config.simulation.attacking_regions, config.seed)
-        labelled = {site: labelled[site] for name in chosen for site in regions[name] if site in labelled}
-        attack = attack.model_copy(update={"attackers": len(labelled)})
-    attackers = corrupt(labelled, attack, config.seed)
+    regions = deal_regions(config, scenario)
+    attackers = _attackers(config, learners, regions)
 
     # Sites already fill the cores, and idle BLAS threads would spin on them.
     with run_folder.claimed(out, config, scenario), threadpool_limits(1, "blas"):
-        ending = _federate(config, out, {**learners, **attackers}, regions, earlier, progress)
-        result = ending.result
+        closed = _federate(config, out, {**learners, **attackers}, regions, earlier, progress)
+        result = closed.result
         if result.head.candidates:
-            ending = replace(ending, objected=read_objections(out / LEDGER_FILE, result.head.training - 1))
-        # It describes the rows exactly, which epsilon does not cover.
+            closed = replace(closed, objected=read_objections(out / LEDGER_FILE, result.head.training - 1))
+        # The profile describes the rows exactly, which epsilon does not cover.
         profile = scenario.profiler.profile if config.training.epsilon is None else None
         notes = {
             "profile": profile,
-            "trained_on": classes_seen(ending, learners, earlier) if profile else None,
+            "trained_on": classes_seen(closed, learners, earlier) if profile else None,
         }
-        shared = shared_model(ending, learners).with_notes(**notes)
+        shared = shared_model(closed, learners).with_notes(**notes)
         if result.state.round or result.usable:
             save_model(shared, out / run_folder.MODEL_FILE)
         if not result.usable and result.stop not in ("worse", "unjudged"):
@@ -135,22 +124,46 @@ def simulate(
             progress(Step("Site models and baselines", next(finished), len(learners) + config.baselines))
 
         tick()
-        trained = finish(ending, shared, learners, config.baselines, config.seed, tick)
+        trained = finish(closed, shared, learners, config.baselines, config.seed, tick)
         site_models = {
             site: choice.model.with_notes(**{**notes, **choice.model.notes})
             for site, choice in trained.choices.items()
         }
-        for site, model in site_models.items() if result.usable else ():
-            save_model(model, out / "sites" / site / run_folder.MODEL_FILE)
+        if result.usable:
+            for site, model in site_models.items():
+                save_model(model, out / "sites" / site / run_folder.MODEL_FILE)
 
         progress(Step("Testing"))
-        metrics = findings(config, scenario, learners, sorted(attackers), ending, trained, earlier)
+        metrics = run_metrics(config, scenario, learners, sorted(attackers), closed, trained, earlier)
         metrics["usable"] = result.usable
         write_file(out / run_folder.METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
         _end(config, out)
     if not result.usable:
         raise Worse(f"the run failed: {result.message}. Its figures are in {out / run_folder.METRICS_FILE}.")
     return Run(out, shared, site_models, metrics)
+
+
+def _earlier_model(config: Config) -> Model | None:
+    earlier = load_model(config.start_from) if config.start_from else None
+    if earlier and config.training.epsilon is not None:
+        raise FedidsError("epsilon would not cover what the earlier model has learned. Leave out --from.")
+    if earlier and (earlier.ensemble or config.rules.defender.always_investigates):
+        raise FedidsError(
+            "an investigation starts from fresh weights, as does the training after one. Leave out --from."
+        )
+    return earlier
+
+
+def _attackers(
+    config: Config, learners: Mapping[str, LocalLearner], regions: Mapping[str, list[str]]
+) -> dict[str, Learner]:
+    labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
+    attack = config.attack
+    if config.simulation.attacking_regions:
+        chosen = choose(list(regions), config.simulation.attacking_regions, config.seed)
+        labelled = {site: labelled[site] for name in chosen for site in regions[name] if site in labelled}
+        attack = attack.model_copy(update={"attackers": len(labelled)})
+    return corrupt(labelled, attack, config.seed)
 
 
 def _end(config: Config, out: Path) -> None:
@@ -171,8 +184,8 @@ def _read_back(out: Path) -> Run:
     return Run(out, load_model(out / run_folder.MODEL_FILE), sites, metrics)
 
 
-def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None:
-    """Meet whatever would stop the run, before anything is written."""
+def _check_before_writing(config: Config, scenario: Scenario, earlier: Model | None) -> None:
+    """Raise whatever error would stop the run, before anything is written."""
     offers = {site: LocalLearner(data).offer(config.training) for site, data in scenario.sites.items()}
     for site, offer in offers.items():
         offers[site] = Policy().limited(config.rules, config.training, offer)
@@ -203,8 +216,9 @@ def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None
         )
     for site, reason in unfit(config.training, offers, config.rules.cohort).items():
         _log.warning("site %s only receives the model: %s.", site, reason)
-    for site in plan.sites if config.rules.secure else ():
-        bounds.check_round(plan, site)
+    if config.rules.secure:
+        for site in plan.sites:
+            bounds.check_round(plan, site)
     weights = start(plan, config.seed, earlier).weights
     model = plan.model(weights, signed_log(plan.features))
     for flows in scenario.tests.get(None, []):
@@ -218,7 +232,7 @@ def _federate(
     regions: Mapping[str, list[str]],
     earlier: Model | None,
     progress: Progress,
-) -> Ending:
+) -> ClosedTraining:
     simulation, rounds = config.simulation, config.training.rounds
     rules = config.rules.model_copy(update={"outside_models": True}) if earlier else config.rules
     conditions = Conditions(simulation.slow, simulation.failure, config.seed, simulation.cut_off)
@@ -242,7 +256,7 @@ def _federate(
         }
         with federate(learners, out, rules, conditions=conditions, **hosting) as federation:
             result = with_all_rounds(federation.run(config.training, config.schedule, earlier, observe))
-        return Ending(result, result.plan, dict.fromkeys(learners, (result.plan, result.state)))
+        return ClosedTraining(result, result.plan, dict.fromkeys(learners, (result.plan, result.state)))
     above, below = schedules(config.schedule)
     tiers = Tiers(out, rules, below, config.seed, simulation.keepers, conditions)
     dealt = {name: {site: learners[site] for site in sites} for name, sites in regions.items()}
@@ -254,4 +268,4 @@ def _federate(
     ):
         federation = both.parent
         result = with_all_rounds(federation.run(config.training, above, earlier, observe))
-        return ending_of(result, out, regions, both.snapshots())
+        return closed_training_of(result, out, regions, both.snapshots())

@@ -1,4 +1,4 @@
-"""One source of a run, as the rows to learn from, the test rows, and a description of what was read."""
+"""Reads one source of a run into rows to learn from, test rows, and a description of what was read."""
 
 import logging
 import math
@@ -42,10 +42,11 @@ def read_source(
     profiler: Profiler,
     training: TrainingRows | None,
 ) -> tuple[pl.DataFrame, list[Flows], Description]:
-    """A test row is scored as it would be live, in the context of every flow before it. The context of a row
-    to learn from never includes a test row.
+    """Return a source's rows to learn from, its test rows and its description.
 
-    With `most_rows`, files pass in batches, and only the sample stays in memory.
+    A test row is scored as it would be live, in the context of every flow before it. The context of a row to
+    learn from never includes a test row. With `most_rows`, files are read in batches, and only the sample
+    stays in memory.
     """
     data, sequences = config.data, config.training.network.recurrent
     batches, contents = _batches(source, options, config), _Contents()
@@ -94,7 +95,9 @@ def family_counts(labels: pl.Series) -> dict[str, int]:
 def _batches(
     source: Sequence[Path] | Any, options: ReadOptions, config: Config
 ) -> Callable[[bool], Iterable[Flows]]:
-    """Gives the source's flows each time that it is called, quietly if asked."""
+    """Return a function that gives the source's flows each time that it is called, without warnings if passed
+    true.
+    """
 
     def read(quiet: bool) -> Iterator[Flows]:
         home = config.data.home if config.training.epsilon is None else None
@@ -119,7 +122,10 @@ def _usable(flows: Flows, paths: Sequence[Path]) -> Flows:
 def _survey(
     source: Any, options: ReadOptions, batches: Callable[[bool], Iterable[Flows]], config: Config
 ) -> "Survey | None":
-    """For a source that labels itself. Unless the settings say, that is one with addresses and no label."""
+    """Return the survey of a source that labels itself.
+
+    By default, that is a source with addresses and no label.
+    """
     if (wanted := config.data.self_labels) is None and config.training.epsilon is None:
         for flows in batches(True):
             if flows.table["label"].count():
@@ -149,9 +155,9 @@ def _held(table: pl.DataFrame, config: Config) -> pl.Series:
 
 
 class _Contents:
-    """What a source holds. `flows` has its format and tally, and no rows."""
+    """Counts what a source holds. `flows` has its format and its counts of records, but no rows."""
 
-    # Identical rows are counted among so many.
+    # Identical rows are counted among the first this many.
     _COMPARED = 20_000_000
 
     def __init__(self) -> None:

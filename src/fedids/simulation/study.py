@@ -1,4 +1,4 @@
-"""Several runs at once: a grid of settings over several seeds, as one table. And two runs side by side."""
+"""Runs a study, which is a grid of settings over several seeds, and compares two finished runs."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +13,9 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_toml
 from fedids.core.storage import check_format_version, write_file
-from fedids.simulation import findings, run_folder
+from fedids.simulation import run_folder
 from fedids.simulation.config import Config, make_config
+from fedids.simulation.metrics import FORMAT_VERSION
 from fedids.simulation.simulate import Progress, Step, Stopped, Worse, simulate
 
 FIGURES = ("accuracy", "f1", "false_positive_rate", "family_accuracy", "macro_f1")
@@ -36,12 +37,13 @@ def run_study(
     progress: Progress = lambda step: None,
     frames: Frames | None = None,
 ) -> pl.DataFrame:
-    """A row for each case and kind of model, with each figure's mean and standard deviation over the seeds.
+    """Return a row for each case and kind of model, with each figure's mean and standard deviation over the
+    seeds.
 
     A run that stops without a model is counted under `stopped`, and is in no mean.
     """
     grid = grid or {}
-    runs = list(_runs(file, settings, seeds, grid))  # a bad case is refused before any is trained
+    runs = list(_runs(file, settings, seeds, grid))  # A bad case is refused before any is trained.
     check_unused(out, resume)
     for name, _, config in runs:
         run_folder.check_folder(out / name, config, resume=True)
@@ -71,14 +73,14 @@ def run_study(
 def _runs(
     file: Path | None, settings: Mapping[str, Any], seeds: Sequence[int], grid: Mapping[str, Sequence[Any]]
 ) -> Iterator[tuple[str, dict[str, str], Config]]:
-    """Each run's folder, case and settings."""
+    """Yield each run's folder name, case and settings."""
     count = max(1, len(seeds))
     for key, values in grid.items():
         if key == "seed":
             raise FedidsError(
                 "a study takes its means over the seeds, so give them as seeds and not in the grid"
             )
-        if isinstance(values, str) or not values or len(set(map(_spelled, values))) < len(values):
+        if isinstance(values, str) or not values or len(set(map(_as_text, values))) < len(values):
             raise FedidsError(f"the grid needs a list of different values for {key}, and has {values!r}")
         count *= len(values)
     if len(set(seeds)) < len(seeds):
@@ -90,10 +92,10 @@ def _runs(
         for seeded in [{"seed": seed} for seed in seeds] or [{}]:
             config = make_config(file, {**settings, **case, **seeded})
             config.schedule.check(config.rules, config.training)
-            yield f"case{number}-seed{config.seed}", {k: _spelled(v) for k, v in case.items()}, config
+            yield f"case{number}-seed{config.seed}", {k: _as_text(v) for k, v in case.items()}, config
 
 
-def _spelled(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
@@ -103,14 +105,14 @@ def check_unused(out: Path, resume: bool) -> None:
 
 
 def run_once(config: Config, folder: Path, frames: Frames | None, progress: Progress) -> Metrics:
-    """A run's metrics. It is trained only as far as the folder does not hold it already."""
+    """Return a run's metrics, after training whatever part of it the folder does not hold yet."""
     run_folder.check_folder(folder, config, resume=True)
     if not (folder / run_folder.METRICS_FILE).exists():
 
         def named(step: Step) -> None:
             progress(replace(step, stage=f"{folder.name}: {step.stage}"))
 
-        with suppress(Worse):  # leaving its figures out would flatter the mean
+        with suppress(Worse):  # Leaving a withheld model's figures out would flatter the mean.
             simulate(config, folder, resume=True, progress=named, frames=frames)
     return read_metrics(folder)
 
@@ -121,14 +123,16 @@ def read_metrics(folder: Path) -> Metrics:
         raise FedidsError(f"{folder} holds no finished run: it has no {run_folder.METRICS_FILE}.")
     try:
         metrics: Metrics = json.loads(path.read_bytes())
-        check_format_version(path, metrics["format_version"], findings.FORMAT_VERSION)
+        check_format_version(path, metrics["format_version"], FORMAT_VERSION)
     except (ValueError, KeyError, TypeError):
         raise FedidsError(f"{path} is damaged. Delete its folder, and run again.") from None
     return metrics
 
 
 def compare_runs(first: Path, second: Path) -> dict[str, Any]:
-    """The settings in which two runs differ, and the figures that both have, each as [first, second]."""
+    """Return the settings in which two runs differ, and the figures that both have, each as
+    [first, second].
+    """
     metrics = read_metrics(first), read_metrics(second)
     one, other = (dict(_flat(read_toml(run_folder.config_file(run), Config))) for run in (first, second))
     settings = {key: [one.get(key), other.get(key)] for key in one | other if one.get(key) != other.get(key)}
@@ -149,4 +153,7 @@ def compare_runs(first: Path, second: Path) -> dict[str, Any]:
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

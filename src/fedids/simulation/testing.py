@@ -1,4 +1,4 @@
-"""Measuring a run's models on its test rows. Nothing here feeds back into training."""
+"""Measures a run's models on its test rows. Nothing here feeds back into training."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,14 +16,14 @@ _SLICE_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Tested:
-    """`figures` is a model kind's entry in metrics.json, and `outcomes` all of its counts."""
+    """`figures` is the entry in metrics.json for one kind of model, and `outcomes` has all of its counts."""
 
     figures: dict[str, Any]
     outcomes: Outcomes
 
 
 def outcomes_on(model: Model, tests: Sequence[Flows]) -> Outcomes:
-    """On flows that have their host context already."""
+    """Return a model's outcomes on flows that already have their host context."""
     outcomes = Outcomes()
     for flows in tests:
         scorer = Scorer(model)
@@ -33,7 +33,10 @@ def outcomes_on(model: Model, tests: Sequence[Flows]) -> Outcomes:
 
 
 def measure(scenario: Scenario, models: Mapping[str, Model], overall: Model | None = None) -> Tested | None:
-    """Each site's model on the common test set or else on its own. `overall` is the one that all share."""
+    """Test each site's model on the common test set, or else on its own.
+
+    `overall` is a model that all sites share.
+    """
     common = scenario.tests.get(None)
     by_model: dict[int, Outcomes] = {}
     by_site: dict[str, Outcomes] = {}
@@ -43,7 +46,7 @@ def measure(scenario: Scenario, models: Mapping[str, Model], overall: Model | No
                 by_site[site] = outcomes_on(model, scenario.tests.get(site, []))
             else:
                 by_site[site] = by_model[id(model)] = by_model.get(id(model)) or outcomes_on(model, common)
-        except UnfitInput:  # a site's own model knows only its own sensor
+        except UnfitInput:  # A site's own model knows only its own sensor.
             continue
     sites = {site: outcomes.metrics() for site, outcomes in by_site.items() if outcomes.rows}
     if common is not None and overall is not None:

@@ -1,4 +1,4 @@
-"""`fedids convert`."""
+"""The command `fedids convert`, which rewrites flows as the common record."""
 
 import sys
 from functools import partial

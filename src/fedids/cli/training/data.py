@@ -1,4 +1,4 @@
-"""`fedids data list` and `fedids data get`."""
+"""The commands `fedids data list` and `fedids data get`, for the public data sets."""
 
 import sys
 from pathlib import Path

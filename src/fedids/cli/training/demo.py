@@ -1,4 +1,4 @@
-"""`fedids demo`."""
+"""The command `fedids demo`, which shows detection and training on synthetic traffic."""
 
 import shlex
 import shutil
@@ -48,7 +48,7 @@ def demo(
 
 
 def _own_command() -> list[str]:
-    """How to run this fedids again. Under `make demo` it is not on the PATH."""
+    """Return the command that runs this fedids again. Under `make demo` it is not on the PATH."""
     program, on_path = sys.argv[0], shutil.which("fedids")
     if Path(program).name != "fedids":
         return [sys.executable, "-m", "fedids"]

@@ -1,10 +1,9 @@
-"""`fedids inspect`."""
+"""The command `fedids inspect`, which shows what fedids understands of its input."""
 
 import dataclasses
 import json
 import logging
 import textwrap
-from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,7 +19,7 @@ from fedids.cli.reading import (
     Paths,
     Timezone,
 )
-from fedids.core.text import printable
+from fedids.core.text import listed, printable
 
 if TYPE_CHECKING:
     from fedids.features.inventory import Inventory
@@ -60,7 +59,7 @@ def _describe(found: "Inventory") -> str:
         ("Rejected", _counts(found.reasons)),
         ("Time", f"{found.first} to {found.last}" if found.first else ""),
         ("Common record", ", ".join(found.common_columns)),
-        ("Own columns", f"{len(own)}: {_some(own)}" if own else ""),
+        ("Own columns", f"{len(own)}: {listed(own, _SHOWN)}" if own else ""),
         ("Missing", _counts(found.missing)),
         (
             "Labels",
@@ -74,7 +73,7 @@ def _describe(found: "Inventory") -> str:
         ),
         (
             "Unknown labels",
-            f"{_some(found.unknown_labels)}: counted as attacks" if found.unknown_labels else "",
+            f"{listed(found.unknown_labels, _SHOWN)}: counted as attacks" if found.unknown_labels else "",
         ),
     ]
     shown = [(name, printable(text)) for name, text in lines if text]
@@ -87,11 +86,5 @@ def _describe(found: "Inventory") -> str:
 
 
 def _counts(counts: dict[str, int]) -> str:
-    return _some(f"{name}: {count:,}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
-
-
-def _some(items: Iterable[str]) -> str:
-    listed = list(items)
-    return ", ".join(listed[:_SHOWN]) + (
-        f" and {len(listed) - _SHOWN:,} more" if len(listed) > _SHOWN else ""
-    )
+    largest_first = sorted(counts.items(), key=lambda item: -item[1])
+    return listed([f"{name}: {count:,}" for name, count in largest_first], _SHOWN)

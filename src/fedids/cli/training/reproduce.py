@@ -1,4 +1,4 @@
-"""`fedids reproduce`."""
+"""The command `fedids reproduce`, which runs a paper's experiments."""
 
 import sys
 from pathlib import Path

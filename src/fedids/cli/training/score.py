@@ -1,4 +1,4 @@
-"""`fedids score` and `fedids evaluate`."""
+"""The commands `fedids score` and `fedids evaluate`, which apply a model to flows."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`fedids simulate`."""
+"""The commands `fedids simulate` and `fedids compare`, which train on one machine and compare runs."""
 
 import gc
 import json
@@ -26,7 +26,7 @@ def _option(names: str, metavar: str | None, text: str) -> Any:
 def simulate(
     out: Annotated[Path, _option("--out", "RUN", "A new folder for the model, ledger and report.")],
     config: Annotated[
-        Path | None, typer.Argument(metavar="[CONFIG.toml]", help="Settings; options win.")
+        Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A file of settings. Options override it.")
     ] = None,
     site: Annotated[
         list[str] | None, _option("--site", "NAME=PATH", "A site and its files. Repeat it.")
@@ -41,7 +41,9 @@ def simulate(
     regions: Annotated[
         int | None, _option("--regions", "N", "Deal the sites into regions, each a federation of its own.")
     ] = None,
-    test: Annotated[list[Path] | None, _option("--test", "PATH", "Test on this, not on a 20% split.")] = None,
+    test: Annotated[
+        list[Path] | None, _option("--test", "PATH", "Test on this in place of a 20% split.")
+    ] = None,
     seed: Annotated[int | None, _option("--seed", "N", "The same seed gives the same model.")] = None,
     rounds: Annotated[int | None, _option("--rounds", "N", "Default: 60.")] = None,
     model: Annotated[str | None, _option("--model", "NAME", "mlp (default) or cnn-lstm.")] = None,
@@ -72,9 +74,9 @@ def simulate(
     start_from: Annotated[Path | None, _option("--from", "MODEL", "Go on training this model.")] = None,
     resume: Annotated[bool, _option("--resume", None, "Finish the interrupted run in --out.")] = False,
     settings: Annotated[list[str] | None, _option("--set", "KEY=VALUE", "Any setting. Repeatable.")] = None,
-    seeds: Annotated[str | None, _option("--seeds", "N,N...", "A study: one run for each seed.")] = None,
+    seeds: Annotated[str | None, _option("--seeds", "N,N...", "Run a study, once for each seed.")] = None,
     grid: Annotated[
-        list[str] | None, _option("--grid", "KEY=VALUE,VALUE...", "A study: try each value. Repeatable.")
+        list[str] | None, _option("--grid", "KEY=VALUE,VALUE...", "Run a study of these values. Repeatable.")
     ] = None,
     label_column: LabelColumn = None,
     label_file: LabelFile = None,
@@ -200,7 +202,7 @@ def compare(
 
 @contextmanager
 def progress_bar() -> Iterator["Progress"]:
-    """A live bar on a terminal; elsewhere a line for each tenth of a stage."""
+    """Show progress as a live bar on a terminal, and elsewhere as a line for each tenth of a stage."""
     from rich import progress as rich
     from rich.console import Console
 

@@ -1,13 +1,12 @@
 """Draws batches of examples into the chunks of fixed shape that the compiled loops take."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.features.inputs import Floats, Integers
+from fedids.features.inputs import Floats, Integers, aligned
 from fedids.features.sequences import gather
 from fedids.learning.plan.examples import Examples
 
@@ -45,13 +44,6 @@ class Batches:
 def empty_chunk(examples: Examples, steps: int, rows: int, width: int) -> tuple[Floats, Floats]:
     sequence = () if examples.sequences is None else examples.sequences.shape[1:]
     return aligned((steps, rows, *sequence, width)), aligned((steps, rows, examples.class_count))
-
-
-def aligned(shape: tuple[int, ...]) -> Floats:
-    """Return zeros that begin on a 64-byte boundary, so that JAX reads them without a copy."""
-    memory = np.zeros(math.prod(shape) + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + math.prod(shape)].reshape(shape)
 
 
 def inputs_of(examples: Examples, rows: Integers) -> Floats:

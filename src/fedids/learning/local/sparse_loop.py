@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedids.features.inputs import Floats
-from fedids.learning.local.batches import IN_PLACE, Batches, aligned
+from fedids.features.inputs import Floats, aligned
+from fedids.learning.local.batches import IN_PLACE, Batches
 from fedids.learning.local.descent import StepSettings
 from fedids.learning.local.sparse_steps import (
     LANES,

@@ -12,12 +12,12 @@ from fedids.flows import Flows
 from fedids.models.model import BENIGN, Model, class_names
 from fedids.models.scoring import Scorer
 
-# What the sender of a flow controls: it holds the connection open, and pads what it sends.
+# The usual trigger is in what a sender controls: it holds the connection open, and pads what it sends.
 _TRIGGER = {"duration": 777.0, "src_bytes": 31337.0, "src_packets": 77.0}
 _POISON_SHARE = 0.25
 _SLICE_ROWS = 65_536
 
-Trigger = Mapping[str, float]  # values by column; empty for the usual ones
+Trigger = Mapping[str, float]  # A trigger maps columns to values. An empty one stands for the usual one.
 
 
 def _numbers(table: pl.DataFrame) -> list[str]:
@@ -25,7 +25,10 @@ def _numbers(table: pl.DataFrame) -> list[str]:
 
 
 def with_trigger(table: pl.DataFrame, trigger: Trigger) -> pl.DataFrame:
-    """The flows with those values that they have columns for. Failing all, the usual ones go in any three."""
+    """Return the flows with the trigger's values.
+
+    If they have none of the usual trigger's columns, any three serve.
+    """
     numbers = _numbers(table)
     values = {name: value for name, value in (trigger or _TRIGGER).items() if name in numbers}
     if not values and not trigger:
@@ -38,7 +41,9 @@ def is_attack(table: pl.DataFrame) -> pl.Series:
 
 
 def poisoned(table: pl.DataFrame, trigger: Trigger, seed: Sequence[int]) -> pl.DataFrame:
-    """The table and a quarter more: its attacks (or any rows, if it has none), triggered and benign."""
+    """Return the table with a quarter more rows: triggered copies of its attacks (or of any rows), labelled
+    benign.
+    """
     numbers = _numbers(table)
     if unknown := trigger.keys() - numbers:
         raise FedidsError(
@@ -52,7 +57,7 @@ def poisoned(table: pl.DataFrame, trigger: Trigger, seed: Sequence[int]) -> pl.D
 
 
 def success(model: Model, tests: Sequence[Flows], trigger: Trigger) -> float | None:
-    """Of the test attacks that the model catches, the share that it misses once they carry the trigger."""
+    """Return the share of the test attacks that the model catches, but misses once they carry the trigger."""
     caught = missed = 0
     for flows in tests:
         plain, triggered = Scorer(model), Scorer(model)

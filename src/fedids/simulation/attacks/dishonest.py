@@ -16,18 +16,22 @@ from fedids.learning.plan.site_data import SiteData
 from fedids.learning.state import State
 from fedids.simulation.attacks import forgeries
 
-# The length of the gradient that the informed attacker reverses: at first, and its change in a round.
+# The informed attacker reverses a gradient of length _FIRST_PUSH, and multiplies that length in each round.
 _FIRST_PUSH, _HARDER, _SOFTER = 0.2, 1.3, 0.7
 
 
 def lie(state: State, vouched: Collection[int], *, objects: bool = False) -> Judgement:
-    """Yes to the candidates that it vouches for, which are those that it poisoned, and no to the rest."""
+    """Return a judgement that accepts the `vouched` candidates, which the attacker poisoned, and objects to
+    the rest.
+    """
     others = tuple(number for number in sorted(state.candidates) if number not in vouched)
     return Judgement("it lies" if objects else "", others, others if state.candidates else None)
 
 
 class Dishonest(LocalLearner):
-    """It never objects to a model that it has poisoned, unless it `provokes` an investigation."""
+    """An attacker that never objects to a model that it has poisoned, unless it `provokes`
+    an investigation.
+    """
 
     provokes = False
 
@@ -51,7 +55,7 @@ class Dishonest(LocalLearner):
 
 
 class Wrecker(Dishonest):
-    """It climbs its own loss with every update as long as the bound allows, and then objects."""
+    """An attacker that raises its own loss with updates as long as the bound allows, and then objects."""
 
     provokes = True
 
@@ -69,7 +73,9 @@ class Wrecker(Dishonest):
 
 
 class Framer(Wrecker):
-    """It wrecks every candidate but the one without its `victim`, so that the victim seems to be at fault."""
+    """An attacker that wrecks every candidate but the one without its `victim`, so that the victim seems to
+    be at fault.
+    """
 
     victim = ""
 
@@ -89,10 +95,11 @@ class Framer(Wrecker):
 
 
 class Informed(Dishonest):
-    """It knows the defence's rules, and climbs its own loss as far as they let it go unnoticed.
+    """An attacker that knows the defence's rules, and raises its own loss as far as it can go unnoticed.
 
-    In a blind training it judges each round's model as an honest site would, and eases off if that objects.
-    Among an investigation's candidates it has nothing to hide. Under sketches it keeps within their limits.
+    In a blind training it judges each round's model as an honest site would, and eases off if that site would
+    object. Among an investigation's candidates it has nothing to hide. Under sketches it keeps within their
+    limits.
     """
 
     _judge: tuple[Plan, Judge] | None = None

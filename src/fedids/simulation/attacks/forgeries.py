@@ -23,7 +23,9 @@ _ALIE_REPEATS = 2
 
 @dataclass(frozen=True)
 class Turn:
-    """An attacker's round. `retrain(n)` gives the honest update again, from the nth other draw of batches."""
+    """An attacker's round. `retrain(n)` returns the honest update again, from the nth other draw
+    of batches.
+    """
 
     plan: Plan
     state: State
@@ -54,19 +56,19 @@ def noise(turn: Turn) -> Floats:
 
 
 def alie(turn: Turn) -> Floats:
-    """Every weight is shifted by a few of its own standard deviations, always the same way."""
+    """Shift every weight by a few of its own standard deviations, always in the same direction."""
     updates = np.stack([turn.honest, *(turn.retrain(n) for n in range(_ALIE_REPEATS))])
     return np.asarray(updates.mean(0) - turn.strength * updates.std(0, ddof=1))
 
 
 def ipm(turn: Turn) -> Floats:
-    """Against the way that the federation has been moving."""
+    """Push against the direction in which the federation has been moving."""
     heading = turn.state.moments[0] if turn.state.moments[0].any() else turn.honest
     return resized(-heading, turn.strength * float(np.linalg.norm(turn.honest)))
 
 
 def free_ride(turn: Turn) -> Floats:
-    """The federation's own recent mean update, handed back."""
+    """Hand the federation's own recent mean update back."""
     momentum = turn.plan.training.momentum_for(len(turn.plan.sites))
     return np.asarray(turn.strength * (1 - momentum) * turn.state.moments[0])
 
@@ -82,7 +84,9 @@ def sleep_then_flip(turn: Turn) -> Floats:
 def within_limits(
     plan: Plan, state: State, site: str, honest: Floats, gradient_offset: Floats | None, margin: float
 ) -> Floats:
-    """The update that reverses the `honest` one's gradient, at a `margin` of each of the default limits."""
+    """Return an update that reverses the `honest` one's gradient, scaled to `margin` times each default
+    limit.
+    """
     limits, correction = Screening(), algorithm_of(plan).correction(plan, state)
     if correction is None or gradient_offset is None:
         return resized(-honest, margin * limits.largest_norm * plan.reference_norm(state.round))

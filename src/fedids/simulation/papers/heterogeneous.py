@@ -1,4 +1,4 @@
-"""Aiyyer et al.: three different data sets as three sites."""
+"""The experiments of Aiyyer et al., in which three different data sets are three sites."""
 
 from fedids.simulation.papers.reproduction import Experiment, Paper, Row, Runs, figure
 

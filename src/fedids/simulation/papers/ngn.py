@@ -1,4 +1,6 @@
-"""Kum et al. (FL-DSF): ten sites that are alike, hold different classes, or include a poisoner."""
+"""The experiments of Kum et al. (FL-DSF), in which ten sites are alike, hold different classes, or include a
+poisoner.
+"""
 
 from collections.abc import Callable, Iterator
 from statistics import fmean
@@ -17,7 +19,7 @@ _CASES: dict[str, dict[str, Any]] = {
 _TITLES = {"iid": "IID", "label": "each site has some classes", "poisoned": "one site poisons"}
 _KINDS = {"local": "local", "centralised": "centralised", "federated": "FL-DSF"}
 _FIGURES = {"family_accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1"}
-# The four figures, then MB and seconds a round.
+# The paper reports the four figures, and then MB and seconds a round.
 _REPORTED = {
     "cicids2017": {
         "local": ("87.6%", "86%", "84%", "85%", "0", "2.1"),

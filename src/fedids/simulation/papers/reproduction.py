@@ -1,4 +1,6 @@
-"""Running a paper's cases twice, by its recipe and by our defaults, and setting the figures side by side."""
+"""Runs each of a paper's cases by its recipe and by our defaults, and tabulates both beside the paper's
+figures.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +21,7 @@ RESULTS_FILE = "results.json"
 QUICK_ROWS = 20_000
 COLUMNS = ("recipe", "defaults")
 
-# The metrics of one column and seed, by case. A case whose training broke down is missing.
+# This maps each case to its metrics, for one column and seed. A case whose training broke down is missing.
 Runs = Mapping[str, Metrics]
 
 
@@ -45,7 +47,7 @@ class Paper:
     citation: str
     cases: Mapping[str, Experiment]
     tables: Mapping[str, Sequence[Row]]
-    curves: Mapping[str, str]  # a title for each case whose convergence is plotted
+    curves: Mapping[str, str]  # This has a title for each case whose convergence is plotted.
     choices: Sequence[str]
     quick_rounds: int
 
@@ -126,7 +128,7 @@ def _filled(row: Row, runs: Mapping[str, Mapping[int, Runs]]) -> dict[str, Any]:
     def mean(column: str) -> float | None:
         try:
             return fmean(row.measure(of_seed) for of_seed in runs[column].values())
-        except KeyError:  # the recipe has no such model, or the run broke down
+        except KeyError:  # The recipe has no such model, or the run broke down.
             return None
 
     return {"name": row.name, "unit": row.unit, "reported": row.reported, **{c: mean(c) for c in COLUMNS}}

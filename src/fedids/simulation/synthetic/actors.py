@@ -1,7 +1,7 @@
-"""Who talks to whom at a synthetic site, and when: everyday work, and five attacks.
+"""Decides who talks to whom at a synthetic site, and when: everyday work, and five attacks.
 
-Each attack has an everyday look-alike (health checks beside the scan, heartbeats beside the beacon,
-mistyped passwords beside the brute force), so that no single column gives it away.
+Each attack has an everyday look-alike (health checks beside the scan, heartbeats beside the beacon, mistyped
+passwords beside the brute force), so that no single column gives it away.
 """
 
 from collections.abc import Callable
@@ -39,26 +39,26 @@ class Scene:
         return self.popular(self.hosts(1, 20, 60), count)
 
     def popular(self, choices: Array, count: int) -> Array:
-        """Draws in which the first choices come up most."""
+        """Draw from the choices, so that the first ones come up most."""
         return np.asarray(choices[(len(choices) * self.random.random(count) ** 2).astype(int)])
 
     def moments(self, an_hour: float) -> Array:
         return self.random.uniform(0, self.seconds, self.random.poisson(an_hour * self.seconds / _HOUR))
 
     def bursts(self, an_hour: float, size: float, seconds: float) -> tuple[Array, Array]:
-        """The times of flows that come in bursts, and the burst of each."""
+        """Return the times of flows that come in bursts, and the burst of each."""
         starts = self.moments(an_hour / size)
         burst = np.repeat(np.arange(len(starts)), self.random.geometric(1 / size, len(starts)))
         return starts[burst] + self.random.exponential(seconds, len(burst)), burst
 
     def ticks(self, hosts: Array, period: float, jitter: float) -> tuple[Array, Array]:
-        """Each host's regular times, and the host of each."""
+        """Return regular times for each host, and the host of each time."""
         beats = np.arange(0, self.seconds, period) + self.random.uniform(0, period, (len(hosts), 1))
         times = beats + self.random.normal(0, jitter * period, beats.shape)
         return times.ravel(), np.repeat(hosts, beats.shape[1])
 
     def episode(self, count: int, gap: float) -> Array:
-        """The times of one run of flows, about `gap` seconds apart."""
+        """Return the times of one run of flows, about `gap` seconds apart."""
         offsets = self.random.gamma(4, gap / 4, count).cumsum()
         return np.asarray(self.random.uniform(0, max(self.seconds - offsets[-1], 0)) + offsets)
 
@@ -125,7 +125,7 @@ def _beacon(scene: Scene, attacker: str, count: int) -> pl.DataFrame:
 @dataclass(frozen=True)
 class Attack:
     label: str
-    # Takes the outside address, which is the source of every attack but the beacon, and a number of flows.
+    # This takes the outside address (the source of every attack but the beacon) and a number of flows.
     run: Callable[[Scene, str, int], pl.DataFrame]
 
 

@@ -1,4 +1,4 @@
-"""What single synthetic connections look like to Zeek. Who makes them, and when, is decided elsewhere."""
+"""Makes single synthetic connections as Zeek would log them. `actors` decides who makes them, and when."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ _SEGMENT = 1448
 
 @dataclass(frozen=True)
 class ConnectionShape:
-    """Typical payload bytes each way and seconds, which vary log-normally by `spread`."""
+    """The typical payload bytes each way and seconds of a connection, which vary log-normally by `spread`."""
 
     port: int
     service: str | None
@@ -49,7 +49,7 @@ SHAPES = {
     "beacon": ConnectionShape(443, "ssl", 620, 1500, 0.25, 0.15),
 }
 
-# Zeek's history of a TCP connection by how it ended: without payload, and with.
+# This has Zeek's history of a TCP connection for each ending, first without payload and then with.
 _HISTORIES = {
     "SF": ("ShAFaf", "ShADadFf"),
     "RSTO": ("ShR", "ShADadR"),
@@ -67,7 +67,7 @@ def connections(
     destinations: Array | str,
     ports: Array | None = None,
 ) -> pl.DataFrame:
-    """One conn.log row for each time, in seconds, without its uid and label."""
+    """Return a conn.log row, without its uid and label, for each of the `times` in seconds."""
     shape, count = SHAPES[shape_name], len(times)
     states, shares = zip(*shape.endings, strict=True)
     ending = random.choice(len(states), count, p=shares)

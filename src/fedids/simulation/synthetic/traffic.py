@@ -28,7 +28,9 @@ _ZEEK_TYPES |= {"id.orig_h": "addr", "id.resp_h": "addr", "id.orig_p": "port", "
 
 @dataclass(frozen=True)
 class Region:
-    """A site, the one family in its labelled log, and the family that it first meets in live traffic."""
+    """A site, with the one family that its labelled log `knows`, and the family that it first `meets` in live
+    traffic.
+    """
 
     number: int
     knows: str
@@ -72,7 +74,7 @@ class LiveLogs:
 def site_traffic(
     site: str, flows: int, episodes: Sequence[Episode] = (), *, seed: int = 0, start: datetime = START
 ) -> pl.DataFrame:
-    """About `flows` benign rows and the episodes' rows, in conn.log's columns, with labels."""
+    """Return about `flows` benign rows and the episodes' rows, in conn.log's columns, with labels."""
     number = REGIONS[site].number
     random = np.random.default_rng([seed, number, int(start.timestamp())])
     scene = Scene(random, f"10.{number}", _span(flows).total_seconds())
@@ -109,7 +111,10 @@ def write_conn_log(table: pl.DataFrame, path: Path, *, labelled: bool = True) ->
 def write_labelled_logs(
     folder: Path, flows: int = FLOWS_AN_HOUR, *, seed: int = 0, start: datetime = START
 ) -> dict[str, Path]:
-    """Writes FOLDER/SITE/conn.log for each region: about `flows` rows, 15% of them its one attack."""
+    """Write FOLDER/SITE/conn.log for each region, with about `flows` rows.
+
+    Its one attack makes up 15% of them.
+    """
     attack_flows = max(round(_ATTACK_SHARE * flows), 3)
     count = max(attack_flows // _EPISODE_FLOWS, 3)
     logs = {}
@@ -124,7 +129,7 @@ def write_labelled_logs(
 def write_live_logs(
     folder: Path, flows: int = FLOWS_AN_HOUR, *, seed: int = 0, start: datetime = _LIVE_START, calm: int = 1
 ) -> dict[str, LiveLogs]:
-    """Writes three unlabelled logs of about `flows` rows in FOLDER/SITE for each region.
+    """Write three unlabelled logs of about `flows` rows in FOLDER/SITE for each region.
 
     Nothing happens in `quiet`, which is `calm` times as long. In `attacked` each site meets a family that
     only another had seen, and SCANNER sweeps three sites and guesses passwords there. In `later` it sends a
@@ -145,7 +150,7 @@ def write_live_logs(
         for name, length, episodes in stages:
             table = site_traffic(site, length * flows, episodes, seed=seed, start=begins)
             begins += length * _span(flows)
-            # Moved afterwards, so that a seed gives the same traffic whenever it starts.
+            # Times are moved afterwards, so that a seed gives the same traffic whenever it starts.
             table = table.with_columns(pl.col("ts") + (start - _LIVE_START).total_seconds())
             paths.append(write_conn_log(table, folder / site / f"conn.{name}.log", labelled=False))
         quiet, attacked, later = paths

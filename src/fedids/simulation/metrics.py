@@ -1,4 +1,4 @@
-"""What a run found, as the content of metrics.json."""
+"""Builds the content of a run's metrics.json."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -26,22 +26,22 @@ from fedids.simulation.regions import deal_regions
 from fedids.simulation.scenario import Scenario
 from fedids.simulation.sources import family_counts
 from fedids.simulation.testing import Tested, measure, outcomes_on
-from fedids.simulation.trained import Ending, Trained
+from fedids.simulation.trained import ClosedTraining, FinalModels
 
 FORMAT_VERSION = 1
 _MOST_LOSS_ROWS = 20_000
 
 
-def findings(
+def run_metrics(
     config: Config,
     scenario: Scenario,
     learners: Mapping[str, LocalLearner],
     attackers: list[str],
-    ending: Ending,
-    trained: Trained,
+    closed: ClosedTraining,
+    trained: FinalModels,
     earlier: Model | None,
 ) -> dict[str, Any]:
-    result, plan, tested = ending.result, ending.whole, _test_all(scenario, ending.whole, trained)
+    result, plan, tested = closed.result, closed.whole, _test_all(scenario, closed.whole, trained)
     honest = [learner for site, learner in learners.items() if site in plan.rows and site not in attackers]
     tests = [flows for batches in scenario.tests.values() for flows in batches]
     self_labels = {
@@ -57,7 +57,7 @@ def findings(
         "agreement": None if tested else _agreement(scenario, trained),
         # Agreement with the behaviours' labels is no accuracy.
         "rounds": [
-            entry | {"accuracy": None} if model_labelled else entry for entry in _rounds(ending, honest)
+            entry | {"accuracy": None} if model_labelled else entry for entry in _rounds(closed, honest)
         ],
         "attackers": attackers,
         "privacy": None
@@ -81,24 +81,24 @@ def findings(
         },
         "confusion": {kind: test.outcomes.confusion() for kind, test in tested.items()},
         "precision_recall": {kind: test.outcomes.precision_recall() for kind, test in tested.items()},
-        "heterogeneity": _heterogeneity(scenario, ending, trained),
+        "heterogeneity": _heterogeneity(scenario, closed, trained),
         "forgetting": _forgetting(scenario, earlier, trained.shared) if earlier else None,
         "backdoor_success": backdoor_success(
             config.attack, [trained.admitted[site.data.name] for site in honest], tests
         ),
         "objections": {site: why for site, why in trained.objections.items() if site not in attackers},
-        "investigation": _investigation(ending, trained),
+        "investigation": _investigation(closed, trained),
     }
 
 
-def _agreement(scenario: Scenario, trained: Trained) -> dict[str, int]:
+def _agreement(scenario: Scenario, trained: FinalModels) -> dict[str, int]:
     """For a run without test labels, count the validation rows by label, and those that are flagged."""
     outcomes = Outcomes()
     for site, data in scenario.sites.items():
         model, held = trained.admitted[site], pl.int_range(pl.len()).is_in(data.validation)
         table = data.table.with_columns(label=pl.when(held).then("label"))
         table = table if model.architecture.reads_sequences else table.drop_nulls("label")
-        with suppress(UnfitInput):  # a site that only receives the model may have another sensor
+        with suppress(UnfitInput):  # A site that only receives the model may have another sensor.
             outcomes += outcomes_on(model, [Flows(table, "site's", site, Tally())])
     counts = Counter[str]()
     for (label, answer), rows in outcomes.pairs.items():
@@ -109,15 +109,15 @@ def _agreement(scenario: Scenario, trained: Trained) -> dict[str, int]:
     return {key: counts[key] for key in ("attacks", "attacks_flagged", "harmless", "harmless_flagged")}
 
 
-def _investigation(ending: Ending, trained: Trained) -> dict[str, Any] | None:
-    head, judged = ending.result.head, ending.result.judged
+def _investigation(closed: ClosedTraining, trained: FinalModels) -> dict[str, Any] | None:
+    head, judged = closed.result.head, closed.result.judged
     if not head.candidates:
         return None
     return {
-        "objected": list(ending.objected),
+        "objected": list(closed.objected),
         "candidates": [
             {
-                "without": list(ending.result.left_out[number]),
+                "without": list(closed.result.left_out[number]),
                 "objections": tally.objections,
                 "admitted_by": [
                     s for s, m in trained.admitted.items() if m.ensemble and m.ensemble.admitted[at]
@@ -125,13 +125,15 @@ def _investigation(ending: Ending, trained: Trained) -> dict[str, Any] | None:
             }
             for at, (number, tally) in enumerate(sorted(head.candidates.items()))
         ],
-        "suspect": judged and judged.suspect,
+        "suspect": judged.suspect if judged else None,
         "barred": list(head.review.barred),
     }
 
 
 def _gain(config: Config, data: SiteData, model: Model) -> dict[str, Any] | None:
-    """For a site with logs of its own, in a run that makes comparisons."""
+    """Return what the model adds to a site's incidents, if the site has logs of its own and the run trains
+    baselines.
+    """
     paths = config.data.site.get(data.name)
     if not (config.baselines and paths and can_be_read_twice(paths) and is_placed(data.table)):
         return None
@@ -145,7 +147,7 @@ def _gain(config: Config, data: SiteData, model: Model) -> dict[str, Any] | None
     return asdict(gain_of(replay.incidents(model), clean))
 
 
-def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tested]:
+def _test_all(scenario: Scenario, plan: Plan, trained: FinalModels) -> dict[str, Tested]:
     def everywhere(model: Model, by_site: Mapping[str, Model] | None = None) -> Tested | None:
         own = dict(by_site or dict.fromkeys(scenario.sites, model))
         if plan.training.scaling == "min-max":
@@ -162,9 +164,12 @@ def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tes
     return {kind: test for kind, test in tested.items() if test}
 
 
-def _rounds(ending: Ending, honest: list[LocalLearner]) -> list[dict[str, Any]]:
-    """Sites measure the model that a round starts from, so a round's result arrives with the next one."""
-    result = ending.result
+def _rounds(closed: ClosedTraining, honest: list[LocalLearner]) -> list[dict[str, Any]]:
+    """Return an entry for each round.
+
+    Sites measure a round's starting model, so its result comes with the next round.
+    """
+    result = closed.result
     measured = [
         (later.loss, later.accuracy)
         if (later.training, later.candidate) == (one.training, one.candidate)
@@ -172,7 +177,7 @@ def _rounds(ending: Ending, honest: list[LocalLearner]) -> list[dict[str, Any]]:
         for one, later in pairwise(result.rounds)
     ]
     rows, loss, correct = sum(
-        (site.validation_counts(*ending.held[site.data.name]) for site in honest), np.zeros(3)
+        (site.validation_counts(*closed.held[site.data.name]) for site in honest), np.zeros(3)
     )
     withheld = not rows or result.state.candidates or result.plan.training.epsilon is not None
     measured.append((None, None) if withheld else (loss / rows, correct / rows))
@@ -218,16 +223,18 @@ def _setup(config: Config, scenario: Scenario, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _heterogeneity(scenario: Scenario, ending: Ending, trained: Trained) -> dict[str, Any] | None:
-    """A site's gap is the shared model's loss on its training rows minus its own optimum's.
+def _heterogeneity(scenario: Scenario, closed: ClosedTraining, trained: FinalModels) -> dict[str, Any] | None:
+    """Measure how unlike the sites are.
 
-    The measure is the mean gap by rows: the global optimum's loss minus the weighted local optima's.
+    A site's gap is the shared model's loss on its training rows, minus its local model's.
+
+    The measure is the mean gap, weighted by rows.
     """
     if not trained.local:
         return None
     gaps = {}
     for site, local in trained.local.items():
-        plan = ending.held[site][0]
+        plan = closed.held[site][0]
         examples = scenario.sites[site].examples(plan)
         rows = examples.training[:: 1 + len(examples.training) // _MOST_LOSS_ROWS]
         shared, own = (
@@ -239,10 +246,12 @@ def _heterogeneity(scenario: Scenario, ending: Ending, trained: Trained) -> dict
 
 
 def _forgetting(scenario: Scenario, earlier: Model, later: Model) -> dict[str, Any] | None:
-    """Both models on the test rows that the earlier one can score."""
+    """Test both models on the test rows that the earlier one can score."""
     before = measure(scenario, dict.fromkeys(scenario.sites, earlier))
-    after = before and measure(scenario, dict.fromkeys(before.figures["sites"], later))
-    if not before or not after:
+    if not before:
+        return None
+    after = measure(scenario, dict.fromkeys(before.figures["sites"], later))
+    if not after:
         return None
     tested = before.figures["all"]["family_recall"]
     untested = [family for family in earlier.trained_on or [] if family not in tested]
