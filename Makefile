@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The first run compiles the detector's loops. Each test process would otherwise do so at the same time.
 COMPILE := $(BIN)/fedids detect tests/stored/run-1/mlp.safetensors tests/stored/run-1/conn.log >/dev/null
 
-.PHONY: install demo cluster chaos regions quick test lint wheel bench constraints
+.PHONY: install demo cluster chaos regions quick test mutations lint wheel bench constraints
 
 install: .venv/installed
 
@@ -29,6 +29,10 @@ test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+mutations: .venv/installed-test
+	$(COMPILE)
+	$(BIN)/python -m harness.mutations
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
