@@ -1,4 +1,4 @@
-"""How near the sums of a real training come to one site's update or gradient, whoever is left out of them.
+"""Measures how near a training's sums come to one site's update or gradient, whoever is left out of them.
 
     python -m benchmarks.differencing [--seed 1]
 

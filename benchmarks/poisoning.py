@@ -1,4 +1,4 @@
-"""What attackers cost, through the whole protocol: masks, keepers, judgements and any investigation.
+"""Measures what attackers cost, through the whole protocol: masks, keepers, judgements and any investigation.
 
     python -m benchmarks.poisoning RESULTS.csv [--seeds 1,2,3] [--only REGEX] [--minutes N]
 

@@ -1,4 +1,4 @@
-"""What masking, screening and the ledger cost.
+"""Measures what masking, screening and the ledger cost.
 
     python -m benchmarks.protocol overhead   # ten sites on NSL-KDD, beside bare training and averaging
     python -m benchmarks.protocol scale      # 100 to 1,000 sites

@@ -1,4 +1,4 @@
-"""Whole processes against Flower with the tuned PyTorch loop, on NSL-KDD with ten sites.
+"""Races whole processes against Flower with the tuned PyTorch loop, on NSL-KDD with ten sites.
 
     .venv-bench/bin/python -m benchmarks.race [workload] [skew] [--rounds N] [--turns N]
 

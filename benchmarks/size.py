@@ -1,4 +1,4 @@
-"""Time and memory of the three-data-set run as its files are tiled up to the papers' 5.4 million rows.
+"""Measures the three-data-set run's time and memory, with its files tiled to the papers' 5.4 million rows.
 
     python -m benchmarks.size [--millions 1.35 5.4] [--rounds N]
 

@@ -1,4 +1,4 @@
-"""Rows trained in a processor second on one core, beside PyTorch with the same MLP, inputs and Adam.
+"""Measures the rows trained in a processor second, beside PyTorch with the same MLP, inputs and Adam.
 
 taskset -c 0 .venv-bench/bin/python -m benchmarks.training_speed
 """

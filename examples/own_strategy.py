@@ -12,7 +12,7 @@ from fedids.learning.strategies import STRATEGIES, Strategy
 
 
 def nesterov_step(update, moments, rate, momentum):
-    """From the sites' mean update to a step of the weights, and the moments for the next round."""
+    """Turn the sites' mean update into a step of the weights, and the moments for the next round."""
     velocity = momentum * moments[0] + update
     return rate * (momentum * velocity + update), np.stack([velocity])
 

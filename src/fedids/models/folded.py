@@ -96,7 +96,7 @@ class FoldedMlp:
         terms: list[Floats] = []
         for own, (feature, scaling, weights) in zip(codes, self._categories, strict=True):
             patterns, places = category_patterns(feature, table[feature.column])
-            np.clip(places, 0, len(patterns) - 1, out=own, dtype=np.int32)  # the loop checks no index
+            np.clip(places, 0, len(patterns) - 1, out=own, dtype=np.int32)  # The loop checks no index.
             own += sum(map(len, terms))
             terms.append((scaling.apply(patterns) @ weights).astype(np.float32))
         return self._scaling.apply(encode(self._numbers, table)).T, codes, terms

@@ -34,7 +34,7 @@ class Outcomes:
 
     @classmethod
     def of(cls, truth: pl.Series, classes: Sequence[str], predicted: Integers, score: Floats) -> Self:
-        """Rows whose `truth` is null are left out."""
+        """Count the rows, leaving out those whose `truth` is null."""
         rows = pl.DataFrame({"truth": truth, "predicted": predicted, "score": score}).drop_nulls("truth")
         counted = rows.group_by("truth", "predicted").len().iter_rows()
         by_score = _no_scores()

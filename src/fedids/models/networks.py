@@ -16,7 +16,7 @@ import numpy as np
 from fedids.core.plugins import Registry
 from fedids.features.inputs import Floats
 
-Array = Any  # a NumPy or a JAX array
+Array = Any  # This is a NumPy or a JAX array.
 Weights = Mapping[str, Array]
 Shapes = dict[str, tuple[int, ...]]
 
@@ -91,7 +91,9 @@ class Architecture:
         return weights
 
     def logits(self, xp: ModuleType, weights: Weights, inputs: Array, step_of_input: Array) -> Array:
-        """`inputs` is [rows, inputs], or [rows, steps, inputs] for a network that reads sequences."""
+        """Run the forward pass. `inputs` is [rows, inputs], or [rows, steps, inputs] for a network that reads
+        sequences.
+        """
         return NETWORKS[self.kind].logits(xp, self, weights, inputs, step_of_input)
 
 

@@ -143,7 +143,7 @@ class LocalLearner:
 
     def _adapted(self, plan: Plan, weights: Floats) -> Floats:
         algorithm = algorithm_of(plan)
-        if algorithm.adapts and len(self.data.training):  # such weights are trained to be good once adapted
+        if algorithm.adapts and len(self.data.training):  # Such weights are only good once adapted.
             return algorithm.adapt(plan, self.examples(plan), weights, self.data.seed)
         return weights
 
