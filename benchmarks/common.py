@@ -31,7 +31,7 @@ def prepared(**settings):
     """The plan and the scenario of a run, as `simulate` would make them."""
     config = make_config(None, settings)
     scenario = load_scenario(config)
-    offers = {site: LocalLearner(data).offer(config.training) for site, data in scenario.sites.items()}
+    offers = {site: LocalLearner(data).schema(config.training) for site, data in scenario.sites.items()}
     return make_plan(config.training, offers, config.rules.cohort), scenario
 
 

@@ -38,12 +38,12 @@ from benchmarks.common import FEDIDS, table
 from benchmarks.detect_formats import write_names
 from benchmarks.detect_site import HOME, Inputs
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.incidents.search import Filter
 from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic
 from fedids.intelligence.exchange.listings import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
-from fedids.intelligence.indicators import INDICATORS_FILE, Held
+from fedids.intelligence.indicators import INDICATORS_FILE, StoredIndicators
 from fedids.models.file import save_model
 from tests.console.support import Page
 from tests.detection.office import HOST, Conn, clock, found_in
@@ -85,7 +85,7 @@ def list_addresses(state):
     feed = IndicatorFeed(
         key="0" * 64, indicators=[Indicator(token=t, witnesses=witnesses) for t in addresses]
     )
-    (state / INDICATORS_FILE).write_bytes(Held(own=(), feed=feed, addresses=addresses).to_bytes())
+    (state / INDICATORS_FILE).write_bytes(StoredIndicators(own=(), feed=feed, addresses=addresses).to_bytes())
     with open_responder(state) as responder:  # as a following detector would have done all along
         responder.refresh()
 

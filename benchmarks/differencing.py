@@ -35,7 +35,7 @@ SCHEDULES = {
 
 def plan_of(sites):
     training = Training(rounds=ROUNDS)
-    return make_plan(training, {name: LocalLearner(site).offer(training) for name, site in sites.items()}, 3)
+    return make_plan(training, {name: LocalLearner(site).schema(training) for name, site in sites.items()}, 3)
 
 
 def play(sites, schedule, seed, restarts=0, absent=()):

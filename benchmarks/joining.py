@@ -179,7 +179,7 @@ def train(sites, seed):
         if rows.height
     }
     training = Training()
-    offers = {name: learner.offer(training) for name, learner in learners.items()}
+    offers = {name: learner.schema(training) for name, learner in learners.items()}
     plan = make_plan(training, offers, min(config.rules.cohort, len(offers)))
     plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
     state, weights = start(plan, seed), usual_weights(config.rules, config.schedule, plan)

@@ -44,7 +44,7 @@ def overhead(table: pl.DataFrame, rounds: int, durable: bool) -> None:
         strategy="fedavg", optimiser="adam", local_epochs=5, batch_size=64, rounds=WARM_UP + rounds
     )
     bare = learners(table, 10, rows)
-    plan = make_plan(training, {name: learner.offer(training) for name, learner in bare.items()}, 3)
+    plan = make_plan(training, {name: learner.schema(training) for name, learner in bare.items()}, 3)
     state, bare_seconds = start(plan, 0), []
 
     def bare_round(_: RoundRecord) -> None:

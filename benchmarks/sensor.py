@@ -17,7 +17,8 @@ from pathlib import Path
 from benchmarks.common import FEDIDS, table
 from benchmarks.detect_hosts import captures
 from benchmarks.detect_logs import campus, write_log
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 

@@ -30,7 +30,7 @@ def _prepared(table):
 def zeek(flows, table, path):
     """Write the log's own lines, by way of a table that keeps Zeek's columns."""
     kept = table.join(_prepared(table), "row", "semi")
-    write_flows([type(flows)(kept, flows.format, flows.source, flows.tally)], path.with_suffix(".parquet"))
+    write_flows([type(flows)(kept, flows.format, flows.source, flows.counts)], path.with_suffix(".parquet"))
     return path.with_suffix(".parquet")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fedids.core.records import split
 from fedids.deployment.joining import membership
 from fedids.federation.history import read_rounds
-from fedids.learning.memory import Memory
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.plan.site_data import SiteData
 from fedids.ledger import audit
 from fedids.models.file import load_model
@@ -75,7 +75,7 @@ def assert_budget_is_recorded(folder, sites, training):
         lines = [json.loads(line) for line in (folder / site / "audit.jsonl").read_text().splitlines()]
         began = max(at for at, line in enumerate(lines) if line["kind"] == "Offered")
         updates = {line["sha256"] for line in lines[began:] if line["kind"] == "Upload" and line["round"]}
-        account = Memory.from_bytes(split((folder / site / "site.state").read_bytes())[2]).account
+        account = LearnerState.from_bytes(split((folder / site / "site.state").read_bytes())[2]).account
         count, *_moments, trainer = account.releases
         assert (count.steps, trainer.steps) == (1, len(updates) * chain.run.plan.steps_at(site)), site
         assert 0 < account.epsilon(settings.delta) == chain.run.spent[site] <= settings.epsilon, site

@@ -111,10 +111,10 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
     whole = detect(model_file, folder / "whole.log")
     with detecting(*arguments, stderr=subprocess.DEVNULL), Store(folder / "state") as store:
         # The backlog may be long, so only a standstill is a failure.
-        while (read := store.status().rows_read) < whole.tally.rows:
+        while (read := store.status().rows_read) < whole.counts.rows:
             until(lambda: store.status().rows_read > read)
         # A shared alert's last revision would otherwise wait for its pause to end.
-        until(lambda: store.hasten() or not store.run("SELECT 1 FROM outbox"))
+        until(lambda: store.retry_now() or not store.run("SELECT 1 FROM outbox"))
         stored = {incident.id: incident.count for incident in store.incidents(limit=-1)}
     time.sleep(0.2)
     received, ids = defaultdict(list), {(one.host, one.family): one.id for one in whole.incidents}

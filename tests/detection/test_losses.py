@@ -119,7 +119,7 @@ def test_many_rejected_lines_give_an_alert_with_the_cause_and_a_few_do_not(follo
     assert detect(model, log).status.problems == {}
     with following(log) as told:
         append(log, "cut\tshort\n" * 500)
-        [cause] = read_flows(log).tally.reasons
+        [cause] = read_flows(log).counts.reasons
         until(lambda: told("were rejected") and told(cause))
     assert "72% of" in detect(model, log).status.problems["rejected"]
 

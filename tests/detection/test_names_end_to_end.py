@@ -11,8 +11,8 @@ from fedids.deployment.response import open_responder
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.store.database import Store
-from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.listings import hour_of
+from fedids.intelligence.exemptions import Exempt
 from fedids.intelligence.feeds.matching import Watchlists
 from fedids.intelligence.sightings import seen_in
 from fedids.intelligence.verdicts import give_verdict

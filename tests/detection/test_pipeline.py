@@ -66,7 +66,7 @@ def test_a_run_that_fails_in_any_step_leaves_its_flows_to_the_next(step, busy, t
         with pytest.raises(FedidsError, match="disk"):
             detect(None, busy, state=tmp_path / "state")
     again = detect(None, busy, state=tmp_path / "state")
-    assert again.status.rows_scored == again.tally.rows
+    assert again.status.rows_scored == again.counts.rows
 
 
 def test_an_input_that_stalls_does_not_keep_the_state_locked(tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ from fedids.federation.site import Site
 from fedids.learning.algorithm import LocalRound, algorithm_of
 from fedids.learning.algorithms import scaffold
 from fedids.learning.learner import Update
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.memory import Memory
 from fedids.learning.plan.planning import Schema, make_plan
 from fedids.ledger import entries
 from fedids.ledger.audit import verify
@@ -37,13 +37,13 @@ class Slow(Toy):
 
     def __init__(self, name, drift=0.0):
         super().__init__(name)
-        self.drift, self.anchor, self.gradients, self._memory = drift, None, [], Memory()
+        self.drift, self.anchor, self.gradients, self._memory = drift, None, [], LearnerState()
 
     def train(self, plan, state):
         if self.anchor is None or np.corrcoef(self.anchor, state.weights)[0, 1] < 0.5:
             self.anchor = state.weights
         if self._memory.plan != plan.digest:
-            self._memory = Memory(plan=plan.digest)
+            self._memory = LearnerState(plan=plan.digest)
         own, memory = np.random.default_rng(zlib.crc32(self.name.encode())), self._memory
         turned = own.permutation(self.anchor) + self.drift * state.round * own.permutation(self.anchor)
         self.gradients.append(gradient := 0.003 * turned)
@@ -57,9 +57,9 @@ class Slow(Toy):
         memory.round, memory.credit = max(memory.round, state.round), 0.0
         return Update(vector, np.zeros(3))
 
-    def offer(self, training):
-        self._memory = Memory()
-        return super().offer(training)
+    def schema(self, training):
+        self._memory = LearnerState()
+        return super().schema(training)
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from fedids.federation.history import read_rounds
 from fedids.federation.transports.inprocess import Conditions
 from fedids.learning.algorithm import LocalRound, algorithm_of
 from fedids.learning.learner import Update
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.memory import Memory
 from fedids.ledger import entries, tiers
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
@@ -33,14 +33,14 @@ class Bowl(Toy):
 
     def __init__(self, name, **options):
         super().__init__(name, **options)
-        self._memory = Memory()
+        self._memory = LearnerState()
 
     def point(self, size):
         return np.random.default_rng(zlib.crc32(self.name.encode())).normal(0, 0.1, size)
 
     def train(self, plan, state):
         if self._memory.plan != plan.digest:
-            self._memory = Memory(plan=plan.digest)
+            self._memory = LearnerState(plan=plan.digest)
         memory, held = self._memory, np.zeros(plan.size, bool)
         for block in plan.blocks:
             held[block.indices] |= self.name in block.holders

@@ -27,7 +27,7 @@ class Toy:
         self.trained, self.budget, self.settled, self.updates = 0, None, [], []
         self.target = 0
 
-    def offer(self, training):
+    def schema(self, training):
         self.budget = training.epsilon
         return Schema(features=self.features, rows=self.rows)
 

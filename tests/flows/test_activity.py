@@ -60,7 +60,7 @@ def test_a_zeek_folder_gives_flows_names_and_open_connections(tmp_path, write):
     assert (flows.names.schema, flows.names.to_dicts()) == (NAMES, [ASKED, SHOWN])
     assert flows.ongoing.select("uid", "src_bytes").rows() == [("long", 900)]
     assert flows.table.drop("syn", "sent_bytes").equals(plain.table)
-    assert flows.tally.rows == 1
+    assert flows.counts.rows == 1
     assert plain.names.is_empty()
     assert plain.ongoing.is_empty()
     assert read_flows(tmp_path / "dns.log", ACTIVITY).table.is_empty()
@@ -100,7 +100,7 @@ def test_an_eve_query_and_its_answer_are_one_row_in_any_batching(version):
         flows = join([*map(parser.parse, chunks), parser.flush()])
         lost = ASKED | {"name": "lost.example.org", "response": None, "answers": []}
         assert flows.names.to_dicts() == [ASKED, SHOWN, lost]
-        assert (flows.tally.rows, flows.tally.rejected) == (1, 0)
+        assert (flows.counts.rows, flows.counts.rejected) == (1, 0)
 
 
 def test_a_real_eve_log_has_a_row_for_each_request(shared):
@@ -141,7 +141,7 @@ def activity(tmp_path, text):
 def test_detection_changes_no_value_that_a_model_reads(name, tmp_path):
     plain, flows = read(tmp_path, SAMPLES[name][1]), activity(tmp_path, SAMPLES[name][1])
     assert flows.table.drop(ACTIVITY_COLUMNS, strict=False).equals(plain.table)
-    assert flows.tally == plain.tally
+    assert flows.counts == plain.counts
 
 
 @pytest.mark.parametrize(
@@ -212,8 +212,8 @@ def test_frames_that_cicflowmeter_took_for_ip_are_no_flows_for_detection(tmp_pat
         for source, protocol in (("8.6.0.1", 0), ("0.1.2.3", 0), ("8.6.0.1", 17), ("0.0.0.0", 0), (SERVER, 0))
     )
     flows = activity(tmp_path, text)
-    assert (flows.table["src_ip"].to_list(), flows.tally.rejected) == (
+    assert (flows.table["src_ip"].to_list(), flows.counts.rejected) == (
         [CLIENT, "8.6.0.1", "0.0.0.0", SERVER],
         0,
     )
-    assert read(tmp_path, text).tally.rows == 6
+    assert read(tmp_path, text).counts.rows == 6

@@ -3,7 +3,7 @@
 from functools import cache
 from itertools import count
 
-from fedids.detection.peers.vendors import warning_list
+from fedids.detection.peers.lists import warning_list
 from fedids.detection.run import detect
 from fedids.intelligence.feeds.matching import Watchlists
 from tests.detection.office import HOST, Conn, at_random, clock, write_claims, write_conns, write_lookups

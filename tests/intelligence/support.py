@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 
 from fedids.core.versioned import read_if_present
-from fedids.detection.incidents import Evidence, Incident
+from fedids.detection.incidents.incident import Evidence, Incident
 from fedids.detection.store.database import Store
 from fedids.federation.embedded import federate
 from fedids.federation.messages import Done

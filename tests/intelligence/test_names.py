@@ -9,10 +9,10 @@ import pytest
 import stix2
 
 from fedids.core.errors import FedidsError
-from fedids.detection.peers.vendors import warning_list
-from fedids.intelligence.addresses import Exempt
+from fedids.detection.peers.lists import warning_list
 from fedids.intelligence.allowlist import allow, disallow, read_allowlist
 from fedids.intelligence.exchange.messages import window
+from fedids.intelligence.exemptions import Exempt
 from fedids.intelligence.feeds.matching import Watchlists
 from fedids.intelligence.sightings import seen_in
 from fedids.intelligence.verdicts import give_verdict

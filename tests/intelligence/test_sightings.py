@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.core.addresses import parse_address, require_network
-from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.listings import hour_of
 from fedids.intelligence.exchange.messages import window
+from fedids.intelligence.exemptions import Exempt
 from fedids.intelligence.sightings import seen_in
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.intelligence.support import HOUR, NOON, SCANNER, attack, incident

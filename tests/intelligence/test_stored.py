@@ -11,7 +11,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.versioned import read_if_present
 from fedids.intelligence.exchange import correlator, reporter
 from fedids.intelligence.exchange.campaigns import Campaigns, read_campaigns
-from fedids.intelligence.indicators import Held, Matches, read_indicators
+from fedids.intelligence.indicators import Matches, StoredIndicators, read_indicators
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.intelligence.watchlist import Watchlist
 from tests.intelligence.support import SCANNER, attack
@@ -20,7 +20,7 @@ from tests.paths import ROOT
 STORED = ROOT / "tests/stored/intelligence-1"
 KINDS = {
     "campaigns.json": Campaigns,
-    "indicators.json": Held,
+    "indicators.json": StoredIndicators,
     "matches.json": Matches,
     "notices.json": correlator._Notices,
     "sightings.json": correlator._Period,

@@ -7,7 +7,7 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.deployment.running.site_rows import LogLearner
 from fedids.deployment.settings import DataSettings
-from fedids.detection.incidents import OF_THE_MODEL
+from fedids.detection.incidents.families import OF_THE_MODEL
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store
 from fedids.features.context import HostContext
@@ -102,10 +102,10 @@ def test_a_verdict_can_be_changed_and_taken_back(tmp_path, found):
 def test_a_site_without_labels_gets_rows_to_train_on(tmp_path):
     log = write_log(tmp_path / "conn.log", ordinary(1), scan(100), [chat(200), chat(300)])
     learner = LogLearner(tmp_path, "north", DataSettings(paths=[str(log)]), seed=0, adversarial=True)
-    assert learner.offer(Training()).rows == 0
+    assert learner.schema(Training()).rows == 0
     for one in detect(rule_model(), log, state=tmp_path / "state").incidents:
         give_verdict(tmp_path / "state", one.id, "true" if one.family == "scan" else "false")
-    assert learner.offer(Training()).rows > 20
+    assert learner.schema(Training()).rows > 20
 
 
 def test_a_verdicts_rows_are_the_logs_own_and_overrule_its_labels(tmp_path, found):

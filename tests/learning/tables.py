@@ -28,7 +28,7 @@ def skewed(count=3):
 def prepare(tables, smallest_block=1, earlier=None, **settings):
     training = Training(**{"hidden": (16,), "batch_size": 32, "rounds": 20, "local_steps": 10, **settings})
     learners = {name: LocalLearner(SiteData(name, rows, 0)) for name, rows in tables.items()}
-    offers = {name: learner.offer(training) for name, learner in learners.items()}
+    offers = {name: learner.schema(training) for name, learner in learners.items()}
     plan = make_plan(training, offers, smallest_block, earlier)
     if plan.statistics_blocks:
         plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))

@@ -13,7 +13,8 @@ from fedids.deployment.running.supervisor import Supervisor
 from fedids.deployment.running.systemd import write_unit
 from fedids.deployment.upkeep.doctor import examine
 from fedids.deployment.upkeep.doctor.site import check_routers
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from tests.command import command
 from tests.console.support import Visitor
 from tests.deployment.checks import edit

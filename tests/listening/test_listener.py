@@ -244,7 +244,7 @@ def test_no_record_of_many_batches_is_lost_or_doubled(ports, kind):
     flows = [Flow(f"10.1.{n >> 8}.{n & 255}", "172.16.0.1") for n in range(40_000)]
     send(ports[kind].port, exporter.announcement() + exporter.datagrams(flows))
     assert sorted(ports[kind].heard()["src_ip"]) == sorted(flow.source for flow in flows)
-    assert not any(flows.tally.rejected for flows in ports[kind].batches)
+    assert not any(flows.counts.rejected for flows in ports[kind].batches)
 
 
 @pytest.mark.parametrize("kind", EXPORTERS)

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from fedids.features.inputs import Feature, encode, features_of, with_waves
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.learning.plan.planning import Schema, make_plan
 from fedids.learning.settings import Training
 from fedids.models.model import can_do_without
@@ -30,7 +30,7 @@ def random_model(kind, *sensors):
 
 
 def scores(model, rows):
-    return Scorer(model).score_in_context(Flows(rows, "zeek", "rows", Tally())).score
+    return Scorer(model).score_in_context(Flows(rows, "zeek", "rows", ReadCounts())).score
 
 
 def plain(model, rows):

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from fedids.detection.incidents import Evidence, Incident, Sample
+from fedids.detection.incidents.incident import Evidence, Incident, Sample
 
 PROXY = "192.0.2.80"
 DEVICE = {"host_name": "anna-pc", "mac": "02:00:5e:00:53:0a", "tenant": "acme"}

@@ -20,7 +20,7 @@ def server():
 
 def deliver(outbox, url, format="ecs"):
     failure = Dispatcher.to(url, format).deliver(outbox)
-    outbox.hasten()
+    outbox.retry_now()
     return failure, [alert.host for alert in outbox.waiting(100).values()]
 
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.core.times import utc
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents.recording.samples import moment
 from fedids.detection.incidents.triage.decisions import Triage
 from fedids.detection.store.database import Store
 from fedids.reports.log_filters import log_filters
@@ -73,7 +73,7 @@ def test_the_zeek_filter_finds_just_the_flows(site, whole):
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs Debian's jq, which .ci/run installs")
-@pytest.mark.parametrize("spell", [float, lambda time: moment(time).isoformat().replace("+00:00", "Z")])
+@pytest.mark.parametrize("spell", [float, lambda time: utc(time).isoformat().replace("+00:00", "Z")])
 def test_the_filter_for_zeeks_json_finds_just_the_flows(site, tmp_path, spell):
     conns = [*ATTACK, *calls([70], port=80), *calls([-60, 1e6], port=4444)]
     rows = (

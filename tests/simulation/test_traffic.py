@@ -23,7 +23,7 @@ def live(tmp_path_factory):
 @pytest.mark.parametrize("site", traffic.REGIONS)
 def test_a_site_has_benign_traffic_and_its_own_attack(labelled, site):
     flows = read_flows(labelled[site])
-    assert (flows.format, flows.tally.rejected) == ("zeek", 0)
+    assert (flows.format, flows.counts.rejected) == ("zeek", 0)
     assert flows.table.height == pytest.approx(2000, rel=0.15)
     assert {family_of(label) for label in flows.table["label"]} == {"benign", traffic.REGIONS[site].knows}
     assert flows.table["uid"].is_unique().all()

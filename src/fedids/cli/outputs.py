@@ -7,7 +7,7 @@ from fedids.core.errors import FedidsError
 
 
 def check_output(option: str, out: Path, inputs: Iterable[Path | None] = ()) -> None:
-    from fedids.flows.reading import is_read
+    from fedids.flows.files.selection import is_read
 
     if out.is_dir():
         raise FedidsError(f"{option} {out} is a folder. Name a file.")

@@ -16,8 +16,6 @@ Folder = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")]
 
-TIME = "%Y-%m-%d %H:%M"
-
 
 def state_of(folder: Path) -> Path:
     from fedids.detection.store.schema import FILE_NAME, STATE_FOLDER
@@ -46,7 +44,7 @@ def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_json(value: object) -> None:
-    from fedids.detection.incidents import plain
+    from fedids.detection.incidents.incident import plain
 
     print(json.dumps(value, indent=2, default=plain))
 

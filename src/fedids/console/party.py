@@ -11,11 +11,11 @@ from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.core.records import Record
 from fedids.core.settings import read_toml
-from fedids.deployment.folders import STATE_FOLDER, Role, role_of
+from fedids.deployment.folders import Role, role_of
 from fedids.deployment.joining.enrolment import federation_of
 from fedids.deployment.models.store import ModelStore
 from fedids.deployment.running.status import read_status
-from fedids.detection.store.database import FILE_NAME
+from fedids.detection.store.schema import FILE_NAME, STATE_FOLDER
 from fedids.intelligence.verdicts import LABELLED_FOLDER
 from fedids.ledger.store import LEDGER_FILE
 from fedids.reports.wording import Metrics

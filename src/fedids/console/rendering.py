@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.search import is_address
 from fedids.detection.peers.name_patterns import NamePattern
 from fedids.reports import wording

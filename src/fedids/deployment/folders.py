@@ -19,7 +19,7 @@ from fedids.deployment.settings import (
     SiteSettings,
     UplinkSettings,
 )
-from fedids.detection.store.schema import STATE_FOLDER as STATE_FOLDER
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.federation.transports.flare import Address
 from fedids.secagg.identity import Identity
 

@@ -10,8 +10,8 @@ from fedids.core.addresses import require_network
 from fedids.core.settings import check_settings, read_toml
 from fedids.detection.incidents.triage.suppressions import End
 from fedids.detection.peers.name_patterns import NamePattern
-from fedids.intelligence.addresses import NEVER_OUTSIDE
 from fedids.intelligence.allowlist import read_allowlist
+from fedids.intelligence.exemptions import NEVER_OUTSIDE
 from fedids.intelligence.indicators import read_exports
 from fedids.outputs.response.guards import Networks, SiteAddresses
 from fedids.outputs.response.responder import Responder

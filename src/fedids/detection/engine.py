@@ -154,8 +154,8 @@ class Engine:
         `prepared` is the result of `prepare`, if the caller has that already.
         """
         for flows in batches:
-            self.status.rows_read += flows.table.height + flows.tally.rejected
-            self.status.rows_rejected += flows.tally.rejected
+            self.status.rows_read += flows.table.height + flows.counts.rejected
+            self.status.rows_rejected += flows.counts.rejected
             if flows.table.height and not (self._scorer or is_placed(flows.table)):
                 raise FedidsError(
                     f"{flows.source}: these {flows.format} flows lack times or addresses, so no host's "
@@ -163,7 +163,7 @@ class Engine:
                 )
             self._has_new_names |= flows.names.height > 0
         if pieces := self.prepare(batches) if prepared is None else prepared:
-            batch = intake.admitted(pieces, self._summaries)
+            batch = intake.normalised(pieces, self._summaries)
             self._summaries.follow_devices(pieces, batch)
             self._summaries.identify(pieces, batch)
             found = [self._score_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
@@ -317,7 +317,7 @@ class Engine:
         kept = self._pending.add(pieces, batch, found, self._store.suppressions())
         if self._traffic:
             self._traffic.add(pieces, batch, outcomes_of(batch, *kept, self._pending.suppressed_events))
-        self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
+        self.health.count_dropped(self._summaries.evict(), BOUNDS.data_bytes)
 
     def _listed_in(self, piece: Piece, batch: np.ndarray, names: pl.Series | None) -> Mapping[str, str]:
         """Return the piece's listed addresses and names, and flag the events that have one.
@@ -361,7 +361,7 @@ class Engine:
         if lacks_context:
             journal.clear()
         for piece in migration.recent_traffic(self._store, self._home, self._summaries.knowledge):
-            batch = intake.admitted([piece], self._summaries)
+            batch = intake.normalised([piece], self._summaries)
             self._summaries.identify([piece], batch)
             if lacks_context and batch["kind"][0] == events.CONNECTION:
                 intake.add_context(piece, batch, self._context)

@@ -17,7 +17,7 @@ from fedids.features.context import HostContext, is_placed
 from fedids.models.scoring import Scored
 
 
-def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
+def normalised(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
     """Merge the pieces' events into one batch, and drop the flows that another sensor reported first."""
     batch = merged(pieces)
     summaries.normalise(batch)

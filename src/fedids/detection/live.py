@@ -119,7 +119,7 @@ class LiveInputs:
             if log.losses:
                 engine.health.report_losses(log.losses)
                 log.losses.clear()
-            engine.health.count_records(log.name, log.take_tally())
+            engine.health.count_records(log.name, log.take_counts())
         for listener in self._listeners:
             while listener.reports:
                 self._exporters.count(listener.name, listener.reports.pop(0))

@@ -10,16 +10,18 @@ from fedids.detection.engine import Engine
 from fedids.detection.ingest.checkpoints import Checkpoints
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.ingest.reading import Group
-from fedids.flows import Tally
+from fedids.flows import ReadCounts
 
 # This is in seconds. A crash loses the work since the last commit, but a commit writes every changed summary.
 COMMIT_EVERY = 30.0
 
 
-def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, Tally] | None = None) -> None:
+def process_all(
+    engine: Engine, groups: Iterator[Group], counts_by_source: Mapping[str, ReadCounts] | None = None
+) -> None:
     """Give every group to the engine. The results are those of calling `Engine.process` on each.
 
-    `tallies` holds each file's counts of records, which must be complete once `groups` has ended.
+    `counts_by_source` holds each file's counts of records, which must be complete once `groups` has ended.
     """
     unsaved: list[Checkpoints] = []
 
@@ -50,7 +52,7 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
             (group, pieces), coming = step, reader.submit(prepared)
             engine.observe([flows for flows, _ in group], pieces)
             unsaved += [checkpoints for _, checkpoints in group if checkpoints]
-    for file, records in (tallies or {}).items():
+    for file, records in (counts_by_source or {}).items():
         engine.health.count_records(file, records)
     engine.analyse()
     engine.commit(save_checkpoints)

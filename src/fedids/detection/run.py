@@ -23,7 +23,7 @@ from fedids.detection.pipeline import process_all
 from fedids.detection.settings import Settings, settings_from
 from fedids.detection.store.database import Store
 from fedids.detection.store.lock import detector_lock
-from fedids.flows import ReadOptions, Tally, raise_if_damaged
+from fedids.flows import ReadCounts, ReadOptions, raise_if_damaged
 from fedids.flows.following.live import name_of
 from fedids.flows.reading import Paths
 from fedids.flows.record import SYSTEM_LOG
@@ -47,7 +47,7 @@ class Summary:
     incidents: list[Incident]
     """The incidents that this run opened or updated, the most severe first."""
     status: Status
-    tally: Tally
+    counts: ReadCounts
     skipped: int
     """The number of flows that an earlier run had read already."""
     suppressed: int
@@ -80,7 +80,7 @@ def detect(
     remembers `home` and `settings` for a later run that gives neither.
 
     A damaged file raises an error only after the alerts are sent. With `options.salvage` it raises none, and
-    is listed in the summary's `tally`.
+    is listed in the summary's `counts`.
     """
     if ports := ports_in([paths] if isinstance(paths, Path | str) else paths):
         raise FedidsError(f"{ports[0]} never ends, so give it to `follow`, and not to `detect`")
@@ -90,23 +90,23 @@ def detect(
     with _own_store(state) as store:
         begin_inputs(store, ())
         engine, cursor = Engine(model, store, watchlist, state is not None, home, settings), store.cursor
-        tally, skipped, lookups, before = Tally(), 0, 0, replace(engine.status)
-        tallies: dict[str, Tally] = {}
+        counts, skipped, lookups, before = ReadCounts(), 0, 0, replace(engine.status)
+        counts_by_source: dict[str, ReadCounts] = {}
         actions: int | None = None
 
         def counted(groups: Iterator[Group]) -> Iterator[Group]:
-            nonlocal tally, skipped, lookups, actions
+            nonlocal counts, skipped, lookups, actions
             for group in groups:
                 for flows, _ in group:
-                    tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
+                    counts, skipped = counts + flows.counts, skipped + flows.counts.rows - flows.table.height
                     lookups += lookups_in(flows)
                     if flows.format == SYSTEM_LOG:
                         actions = (actions or 0) + flows.actions.height
                 yield group
 
         reading = reading_options_for(model, options)
-        with closing(unread(paths, reading, store if state else None, tallies)) as groups:
-            process_all(engine, counted(groups), tallies)
+        with closing(unread(paths, reading, store if state else None, counts_by_source)) as groups:
+            process_all(engine, counted(groups), counts_by_source)
         status, home_flows = engine.status, engine.home_flows
         del engine  # its tables need not be held beside all the incidents
         store.prune()
@@ -116,13 +116,13 @@ def detect(
         )
         failure = dispatcher.deliver(store) if dispatcher else None
         if not (options and options.salvage):
-            raise_if_damaged(tally)
+            raise_if_damaged(counts)
         suppressed = status.flows_suppressed - before.flows_suppressed
         repeated = status.rows_repeated - before.rows_repeated
         return Summary(
             incidents=incidents,
             status=store.status(),
-            tally=tally,
+            counts=counts,
             skipped=skipped,
             suppressed=suppressed,
             undelivered=failure,
@@ -178,7 +178,7 @@ def follow(
             stack.enter_context(serving_metrics(metrics, store.folder))
         if responder and state:
             stack.enter_context(refreshing(partial(responder, store.folder)))
-        store.hasten()
+        store.retry_now()
         routers = ExporterHealth(engine.health, listed if ports else None, silence)
         live = LiveInputs(engine, logs, listeners, routers, silence)
         with dispatcher.in_background(store.folder) as delivery:

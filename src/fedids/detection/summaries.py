@@ -340,7 +340,7 @@ class Summaries:
         )
         return outcomes
 
-    def tidy(self) -> int:
+    def evict(self) -> int:
         """Drop expired rows, and live ones if memory is short. Return the number of live rows dropped."""
         return self.memory.evict(self._expired)
 

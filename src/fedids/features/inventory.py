@@ -9,7 +9,7 @@ import polars as pl
 
 from fedids.features.families import FAMILIES, family_of, is_known
 from fedids.features.profile import SensorCheck
-from fedids.flows import COMMON, Flows, Tally
+from fedids.flows import COMMON, Flows, ReadCounts
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Inventory:
 
 
 def take_inventory(batches: Iterable[Flows]) -> Inventory:
-    tally = Tally()
+    counts = ReadCounts()
     files: dict[str, str] = {}
     filled: Counter[str] = Counter()
     labels: Counter[str] = Counter()
@@ -49,7 +49,7 @@ def take_inventory(batches: Iterable[Flows]) -> Inventory:
     for flows in batches:
         warnings += check.warnings(flows)
         table = flows.table
-        tally += flows.tally
+        counts += flows.counts
         files[flows.source] = flows.format
         # In a category of the format's own, no value is a value too: a flow may have no service.
         own_text = [values.name for values in table if "." in values.name and values.dtype == pl.String]
@@ -62,22 +62,24 @@ def take_inventory(batches: Iterable[Flows]) -> Inventory:
     for label, count in sorted(labels.items(), key=lambda item: (-item[1], item[0])):
         if family := family_of(label):
             names[family][label] = count
-    by_family = {family: sum(counts.values()) for family, counts in names.items() if counts}
+    by_family = {family: sum(rows.values()) for family, rows in names.items() if rows}
     return Inventory(
         format="+".join(dict.fromkeys(files.values())),
-        rows=tally.rows,
-        rejected=tally.rejected,
-        reasons=dict(sorted(tally.reasons.items())),
+        rows=counts.rows,
+        rejected=counts.rejected,
+        reasons=dict(sorted(counts.reasons.items())),
         labels=by_family,
-        unlabelled=tally.rows - sum(by_family.values()),
+        unlabelled=counts.rows - sum(by_family.values()),
         names={family: names[family] for family in by_family},
         unknown_labels=sorted(label for label in labels if not is_known(label)),
         common_columns=[name for name in COMMON if name in filled],
         own_columns=[name for name in filled if "." in name],
-        missing={n: tally.rows - count for n, count in filled.items() if count < tally.rows and n != "label"},
+        missing={
+            n: counts.rows - count for n, count in filled.items() if count < counts.rows and n != "label"
+        },
         first=min(times).isoformat() if times else None,
         last=max(times).isoformat() if times else None,
-        raw_bytes=tally.raw_bytes,
+        raw_bytes=counts.raw_bytes,
         files=files,
         warnings=warnings,
     )

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.addresses import IPV4, pseudonym_of
-from fedids.core.arrays import GOLDEN as GOLDEN
+from fedids.core.arrays import GOLDEN
 from fedids.core.compiled import compiled, inlined, subroutine
 
 Keys = NDArray[np.uint64]

@@ -66,10 +66,10 @@ class SensorCheck:
     def _other_variant(self, flows: Flows) -> dict[str, str]:
         trained = self._profile.get("editions", ())
         return {
-            edition: f"its header is that of {edition}, and the model was trained on "
+            variant: f"its header is that of {variant}, and the model was trained on "
             f"{' and '.join(trained)}. Builds compute their columns differently, so scores are unreliable."
-            for edition in _variants(flows)
-            if trained and edition not in trained
+            for variant in _variants(flows)
+            if trained and variant not in trained
         }
 
     def _no_longer_binary(self, table: pl.DataFrame, counts: Counter[str]) -> dict[str, str]:
@@ -103,4 +103,4 @@ def _zero_durations(table: pl.DataFrame, counts: Counter[str]) -> dict[str, str]
 
 
 def _variants(flows: Flows) -> list[str]:
-    return flows.edition.split("+") if flows.edition else []
+    return flows.variant.split("+") if flows.variant else []

@@ -18,7 +18,7 @@ from fedids.federation.policy import Policy
 from fedids.federation.site import Delivery, Extension, Site
 from fedids.learning.algorithm import LocalRound, algorithm_of
 from fedids.learning.learner import Judgement, Update
-from fedids.learning.memory import Memory
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.plan.examples import Examples
 from fedids.learning.plan.planning import Plan, Region, Schema, make_plan
 from fedids.learning.privacy.accounting import BudgetSpent
@@ -52,14 +52,14 @@ class RegionLearner:
         self.name = Identity.load(folder).name
         self._offers_file, self._coordinator = folder / _OFFERS_FILE, coordinator
         self._schedule, self._observer = schedule, observer
-        self._memory = Memory()
+        self._memory = LearnerState()
         self._spent: float | None = None
 
     @property
     def _chain(self) -> Chain:
         return self._coordinator.chain
 
-    def offer(self, training: Training, *, investigation: bool = False) -> Schema:
+    def schema(self, training: Training, *, investigation: bool = False) -> Schema:
         self.close()
         try:
             self._schedule.check_in_region()
@@ -244,7 +244,7 @@ class RegionLearner:
             return plan.bounded(self.name, state.round, np.float32(-theirs.distance) * gradient)
 
         if self._memory.plan != plan.digest:
-            self._memory = Memory(plan=plan.digest)
+            self._memory = LearnerState(plan=plan.digest)
         memory = self._memory
         vector = algorithm.update(
             LocalRound(self.name, plan, state, state.weights, _NO_ROWS, memory, descend)
@@ -272,7 +272,7 @@ class RegionLearner:
         return replace(self._memory, carried={**self._memory.carried, **spent}).to_bytes()
 
     def restore(self, snapshot: bytes) -> None:
-        self._memory = Memory.from_bytes(snapshot)
+        self._memory = LearnerState.from_bytes(snapshot)
         spent = self._memory.carried.pop("spent", None)
         self._spent = None if spent is None else float(spent[0])
 
@@ -319,7 +319,7 @@ class RegionSite(Site):
         return self.region.stranded
 
     def _schema(self, invite: messages.Invite) -> Schema:
-        return self.region.offer(invite.settings, investigation=invite.investigation)
+        return self.region.schema(invite.settings, investigation=invite.investigation)
 
     def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement | None:
         return self.region.vote(proof, head, plan, state)

@@ -160,7 +160,7 @@ class Site:
         return self._once(f"offer {number} {settings}", offer)
 
     def _schema(self, invite: messages.Invite) -> Schema:
-        return self.learner.offer(invite.settings)
+        return self.learner.schema(invite.settings)
 
     def _check_pace(self, training: int) -> None:
         now, most = time.time(), self._policy.trainings_per_day

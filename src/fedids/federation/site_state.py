@@ -11,7 +11,7 @@ from fedids.core.versioned import Versioned, read_versioned
 from fedids.federation.messages import kind_of
 from fedids.federation.validation import Validation
 from fedids.learning.learner import Judgement, Learner
-from fedids.learning.memory import Memory
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.plan.planning import Plan, read_plan
 from fedids.ledger.entries import Handover
 
@@ -55,7 +55,7 @@ def privacy_spent(folder: Path) -> float | None:
     """Return the epsilon that the site in this folder has spent, or None if it never trained privately."""
     if not _has_state(folder):
         return None
-    return Memory.from_bytes(_read(folder / STATE_FILE)[2]).spent
+    return LearnerState.from_bytes(_read(folder / STATE_FILE)[2]).spent
 
 
 def recall(folder: Path, learner: Learner) -> None:

@@ -16,8 +16,8 @@ from fedids.flows.record import (
     RECORD,
     STATES,
     Flows,
+    ReadCounts,
     ReadOptions,
-    Tally,
     raise_if_damaged,
 )
 
@@ -30,8 +30,8 @@ __all__ = [
     "Flows",
     "Format",
     "Parser",
+    "ReadCounts",
     "ReadOptions",
-    "Tally",
     "frame_flows",
     "mapped",
     "open_parser",

@@ -35,7 +35,7 @@ class Assembler:
     def change_header(self, format: Format, header: Header, separator: str) -> None:
         header = replace(header, title=header.title or self.source.rpartition("/")[2])
         self.format, self.converter = format, Converter(format, header, self._options, separator)
-        self._variant = format.edition(header) if format.edition else None
+        self._variant = format.variant(header) if format.variant else None
         self._warning = format.warning(header) if format.warning else None
         records = format.names(self.converter.header) if format.names and self._options.activity else ()
         self._names.expect(records, self.converter.header)
@@ -65,13 +65,13 @@ class Assembler:
         """
         cells = self.converter.derive(cells)
         converted = self.converter.convert(cells, self._records)
-        self.rows += converted.tally.rows
-        self._records += converted.tally.rows + converted.tally.rejected
-        if converted.tally.rows and self._warning:
+        self.rows += converted.counts.rows
+        self._records += converted.counts.rows + converted.counts.rejected
+        if converted.counts.rows and self._warning:
             self._warn("format", self._warning)
         if converted.unreadable:
             self._warn("cells", f"{'; '.join(converted.unreadable[:3])}. Such values count as missing.")
-        flows = Flows(converted.table, self.format.name, self.source, converted.tally, edition=self._variant)
+        flows = Flows(converted.table, self.format.name, self.source, converted.counts, variant=self._variant)
         flows = replace(flows, ongoing=converted.ongoing)
         flows = self._connections.add(flows) if self._connections else flows
         self._none = flows.emptied()

@@ -15,7 +15,7 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.times import DAY
 from fedids.flows.format import CORRECTED, COUNTS, Columns, Format, cell, is_joined
-from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadOptions, Tally
+from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadCounts, ReadOptions
 from fedids.flows.shapes.shape import Cells, Header, key_of
 from fedids.flows.values.cells import Locale, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.values.numbers import has_decimal_commas, has_thousands_points
@@ -42,7 +42,7 @@ _WHOLE = ("src_port", "dst_port", *COUNTS)
 class Converted:
     table: pl.DataFrame
     ongoing: pl.DataFrame
-    tally: Tally
+    counts: ReadCounts
     unreadable: list[str]
     """Descriptions of some cells that could not be parsed."""
 
@@ -109,7 +109,7 @@ class Converter:
             if kind in ("number", "time")
         )
         return Converted(
-            table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable))
+            table, ongoing, ReadCounts(table.height, reasons, missing), list(filter(None, unreadable))
         )
 
     def _ambiguous_dates(self, cells: pl.DataFrame) -> pl.Series | None:

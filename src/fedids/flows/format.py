@@ -112,7 +112,7 @@ class Format:
     """Returns the kinds of record that hold names."""
     name_fields: Sequence[str] = ()
     """The fields that only `names` reads."""
-    edition: Callable[[Header], str] | None = None
+    variant: Callable[[Header], str] | None = None
     """Returns which build of the tool wrote the input, where builds give one column different meanings."""
     warning: Callable[[Header], str | None] | None = None
     """Returns a warning that the user should see about this input, if there is one."""

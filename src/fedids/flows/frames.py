@@ -11,7 +11,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows.assembler import Assembler
 from fedids.flows.formats import Catalogue
 from fedids.flows.limits import check_columns
-from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.record import Flows, ReadCounts, ReadOptions
 from fedids.flows.shapes.shape import Cells, Header, without_prefix
 
 PARQUET = b"PAR1"
@@ -59,7 +59,7 @@ def assemble(batches: Iterable[pl.DataFrame], options: ReadOptions, source: str)
         header = replace(header, sample=cells.head(5_000))
         assembler = assembler or Assembler(formats.format_of(header), header, options, source)
         flows = assembler.add(Cells.all_valid(cells))
-        yield replace(flows, tally=flows.tally + Tally(raw_bytes=int(batch.estimated_size())))
+        yield replace(flows, counts=flows.counts + ReadCounts(raw_bytes=int(batch.estimated_size())))
     if assembler and assembler.held:
         yield assembler.flush()
 

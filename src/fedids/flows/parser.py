@@ -16,7 +16,7 @@ from fedids.flows.assembler import Assembler
 from fedids.flows.format import Format
 from fedids.flows.formats import Catalogue
 from fedids.flows.limits import LONG_LINE, around_long_lines
-from fedids.flows.record import NO_FLOWS, SYSTEM_LOG, Flows, ReadOptions, Tally
+from fedids.flows.record import NO_FLOWS, SYSTEM_LOG, Flows, ReadCounts, ReadOptions
 from fedids.flows.shapes.delimited import Delimited
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.layout import (
@@ -89,7 +89,7 @@ class Parser(ABC):
                     run = wrapper.unwrap(run)
                 batches.append(self._assemble(run))
         flows = join(batches)
-        return replace(flows, tally=replace(flows.tally, raw_bytes=len(chunk)))
+        return replace(flows, counts=replace(flows.counts, raw_bytes=len(chunk)))
 
     def flush(self) -> Flows:
         """Return everything that is still held, as at the end of the input."""
@@ -132,14 +132,14 @@ class _SystemLogParser(Parser):
 
     def _assemble(self, records: bytes) -> Flows:
         actions, reasons = valid_actions(self._reader(records, self._options))
-        return replace(self._rest(), tally=Tally(reasons=reasons), actions=actions)
+        return replace(self._rest(), counts=ReadCounts(reasons=reasons), actions=actions)
 
     def _reject(self, why: str) -> Flows:
-        return replace(self._rest(), tally=Tally(reasons={why: 1}))
+        return replace(self._rest(), counts=ReadCounts(reasons={why: 1}))
 
     def _rest(self) -> Flows:
         return Flows(
-            NO_FLOWS.with_row_index("row").cast({"row": pl.UInt64}), SYSTEM_LOG, self._source, Tally()
+            NO_FLOWS.with_row_index("row").cast({"row": pl.UInt64}), SYSTEM_LOG, self._source, ReadCounts()
         )
 
 
@@ -278,11 +278,11 @@ def join(batches: list[Flows]) -> Flows:
         pl.concat([batch.table for batch in batches], how="diagonal"),
         "+".join(dict.fromkeys(batch.format for batch in batches)),
         ", ".join(dict.fromkeys(batch.source for batch in batches)),
-        sum((batch.tally for batch in batches), Tally()),
+        sum((batch.counts for batch in batches), ReadCounts()),
         pl.concat(batch.replies for batch in batches),
         pl.concat(batch.names for batch in batches),
         pl.concat([batch.ongoing for batch in batches], how="diagonal"),
-        "+".join(dict.fromkeys(batch.edition for batch in batches if batch.edition)) or None,
+        "+".join(dict.fromkeys(batch.variant for batch in batches if batch.variant)) or None,
         records=pl.concat(records, how="diagonal") if records else None,
         actions=pl.concat(batch.actions for batch in batches),
         forgeable=any(batch.forgeable for batch in batches),

@@ -19,7 +19,6 @@ from fedids.flows.connections import Connections
 from fedids.flows.converter import AMBIGUOUS_DATE
 from fedids.flows.files.content import Content
 from fedids.flows.files.selection import flow_sources
-from fedids.flows.files.selection import is_read as is_read
 from fedids.flows.files.sources import Source, sources_of
 from fedids.flows.formats import Catalogue
 from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
@@ -27,7 +26,7 @@ from fedids.flows.labels.alert_labels import AlertLabels
 from fedids.flows.labels.alerts import alerts_in
 from fedids.flows.labels.label_file import LabelFiles
 from fedids.flows.parser import Parser, SystemLogError, errors_named, join, open_parser
-from fedids.flows.record import SYSTEM_LOG, Flows, ReadOptions, Tally, raise_if_damaged, records_in
+from fedids.flows.record import SYSTEM_LOG, Flows, ReadCounts, ReadOptions, raise_if_damaged, records_in
 from fedids.flows.shapes.shape import NotFlowsError
 from fedids.flows.shapes.wrappers import is_document
 from fedids.flows.values.times import ambiguous_date
@@ -64,7 +63,7 @@ class _Progress:
 
     path: str
     files_left: int
-    tally: Tally = field(default_factory=Tally)
+    counts: ReadCounts = field(default_factory=ReadCounts)
     last: Flows | None = None
     gave_nothing: bool = True
     """Whether the path has so far given neither a usable row nor an error."""
@@ -108,11 +107,11 @@ class Inputs:
         progress, first = self._progress[source], self._position
         try:
             for flows in _read(source, self._options, block_bytes):
-                progress.tally, progress.last = progress.tally + flows.tally, flows.emptied()
+                progress.counts, progress.last = progress.counts + flows.counts, flows.emptied()
                 # A system log without any login or request is still a valid input.
-                if records_in(flows).rows or (flows.format == SYSTEM_LOG and not flows.tally.rejected):
+                if records_in(flows).rows or (flows.format == SYSTEM_LOG and not flows.counts.rejected):
                     progress.gave_nothing, self._last_useful = False, progress.last
-                self._position += flows.tally.rows + flows.tally.rejected
+                self._position += flows.counts.rows + flows.counts.rejected
                 yield _renumbered(flows, first)
         except SystemLogError as error:  # it may lie among the flow logs only to provide their labels
             progress.gave_nothing, self._system_log = False, error
@@ -124,7 +123,7 @@ class Inputs:
         progress.files_left -= 1
         if progress.gave_nothing and not progress.files_left:
             _add_fault(
-                _why_no_rows(progress.path, progress.tally, progress.last), self._faults, self._options
+                _why_no_rows(progress.path, progress.counts, progress.last), self._faults, self._options
             )
 
     def finish(self) -> Iterator[Flows]:
@@ -135,7 +134,7 @@ class Inputs:
         if faults := self._faults:
             if self._last_useful is None:
                 raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
-            yield replace(self._last_useful, tally=Tally(damaged=tuple(map(str, faults))))
+            yield replace(self._last_useful, counts=ReadCounts(damaged=tuple(map(str, faults))))
         if self._system_log and self._last_useful is None:
             raise self._system_log
         _warn_of_unused(self._labels, self._options)
@@ -188,16 +187,16 @@ def salvaged_flows(
     paths: Paths, options: ReadOptions, read: Callable[[Paths, ReadOptions], Iterator[Flows]] = stream_flows
 ) -> Iterator[Iterator[Flows]]:
     """Provide the flows that can be read. Damaged files raise an error only after the `with` block ends."""
-    tally = Tally()
+    counts = ReadCounts()
 
     def batches() -> Iterator[Flows]:
-        nonlocal tally
+        nonlocal counts
         for flows in read(paths, replace(options, salvage=True)):
-            tally += flows.tally
+            counts += flows.counts
             yield flows
 
     yield batches()
-    raise_if_damaged(tally)
+    raise_if_damaged(counts)
 
 
 def _add_fault(fault: FedidsError, faults: list[FedidsError], options: ReadOptions) -> None:
@@ -223,8 +222,8 @@ def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
     with errors_named(source):
         flows = join(list(assemble([as_polars(frame)], options, source)))
     _check_dates(flows)
-    if not flows.tally.rows:
-        raise _why_no_rows(source, flows.tally, flows)
+    if not flows.counts.rows:
+        raise _why_no_rows(source, flows.counts, flows)
     if labels := _label_files(options):
         flows = replace(flows, table=labels.apply(flows.table, flows.source))
     _warn_of_unused(labels, options)
@@ -272,7 +271,7 @@ def _read_alerts(
 
     def has_flows(source: Source) -> bool:
         try:
-            return any(flows.tally.rows for flows in _read(source, options) if flows.format != "table")
+            return any(flows.counts.rows for flows in _read(source, options) if flows.format != "table")
         except FedidsError:
             return False
 
@@ -303,7 +302,7 @@ def _read(
             return
         size = file.stat().st_size
         for flows in assemble(pcap.pcap_batches(file), options, source.name):
-            yield replace(flows, format="pcap", tally=replace(flows.tally, raw_bytes=size))
+            yield replace(flows, format="pcap", counts=replace(flows.counts, raw_bytes=size))
             size = 0
 
 
@@ -328,7 +327,7 @@ def _read_text(
     except FedidsError as error:
         fault = error
     rest = parser.flush()
-    if rest.tally != Tally() or rest.names.height or rest.actions.height:
+    if rest.counts != ReadCounts() or rest.names.height or rest.actions.height:
         yield rest
     if fault:
         raise fault
@@ -346,7 +345,7 @@ def _may_grow(source: Source, content: Content, parser: Parser) -> bool:
 
 def _check_dates(flows: Flows) -> Flows:
     """Raise if most dates could be read two ways. A few such dates are merely rejected lines."""
-    if 2 * flows.tally.reasons.get(AMBIGUOUS_DATE, 0) > flows.tally.rows + flows.tally.rejected:
+    if 2 * flows.counts.reasons.get(AMBIGUOUS_DATE, 0) > flows.counts.rows + flows.counts.rejected:
         raise ambiguous_date("a date such as 01/02/2024")
     return flows
 
@@ -357,13 +356,13 @@ def _keeping_types(options: ReadOptions, flows: Flows) -> ReadOptions:
     return replace(options, categorical={**types, **options.categorical})
 
 
-def _why_no_rows(name: str, tally: Tally, last: Flows | None) -> FedidsError:
-    if tally.rejected:
-        why = f"every record was rejected ({tally.describe_rejected()})"
+def _why_no_rows(name: str, counts: ReadCounts, last: Flows | None) -> FedidsError:
+    if counts.rejected:
+        why = f"every record was rejected ({counts.describe_rejected()})"
     elif last is None:
         why = "the capture has no IP packets"
     elif last.format == "suricata":
         why = "it has no events of type flow. Add 'flow' to the eve-log types in suricata.yaml"
     else:
         why = "it has a header but no records of flows"
-    return (FedidsError if tally.rejected else NotFlowsError)(f"{name}: no usable rows: {why}.")
+    return (FedidsError if counts.rejected else NotFlowsError)(f"{name}: no usable rows: {why}.")

@@ -102,7 +102,7 @@ class ReadOptions:
     mapping: Path | None = None
     """A TOML file that names the fields of a log which no format reads."""
     salvage: bool = False
-    """Read on past a damaged file, and list it in `Tally.damaged`. Otherwise it is an error."""
+    """Read on past a damaged file, and list it in `ReadCounts.damaged`. Otherwise it is an error."""
     unmatched: str = field(default="benign", kw_only=True)
     """The label of a flow that no alert and no row of a label file matches."""
     quiet: bool = field(default=False, kw_only=True)
@@ -121,7 +121,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ReadCounts:
     """Counts of the records that were read, rejected or incomplete."""
 
     rows: int = 0
@@ -138,8 +138,8 @@ class Tally:
     def rejected(self) -> int:
         return sum(self.reasons.values())
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "ReadCounts") -> "ReadCounts":
+        return ReadCounts(
             self.rows + other.rows,
             dict(Counter(self.reasons) + Counter(other.reasons)),
             self.missing + other.missing,
@@ -161,7 +161,7 @@ class Flows:
     table: pl.DataFrame
     format: str
     source: str
-    tally: Tally
+    counts: ReadCounts
     replies: pl.DataFrame = field(default_factory=NO_REPLIES.clone)
     """The records that were joined to an earlier one.
 
@@ -171,7 +171,7 @@ class Flows:
     """The names that hosts asked for, in the columns of `NAMES`."""
     ongoing: pl.DataFrame = field(default_factory=NO_FLOWS.clone)
     """Connections that were still open when logged. They come again in `table` when they end."""
-    edition: str | None = None
+    variant: str | None = None
     """Which build of the tool wrote the input, where builds give one column different meanings."""
     records: pl.DataFrame | None = field(default=None, kw_only=True)
     """The records that have just been read, if the format's records are joined into connections.
@@ -195,17 +195,17 @@ class Flows:
     def emptied(self) -> "Flows":
         """Return a batch of the same log, without any rows."""
         tables: dict[str, Any] = {name: table.clear() for name, table in self.tables.items()}
-        return replace(self, tally=Tally(), replies=NO_REPLIES, **tables)
+        return replace(self, counts=ReadCounts(), replies=NO_REPLIES, **tables)
 
 
-def records_in(flows: Flows) -> Tally:
+def records_in(flows: Flows) -> ReadCounts:
     """Return a batch's counts, with names, actions and open connections counted among the usable rows."""
-    return flows.tally + Tally(flows.names.height + flows.ongoing.height + flows.actions.height)
+    return flows.counts + ReadCounts(flows.names.height + flows.ongoing.height + flows.actions.height)
 
 
-def raise_if_damaged(tally: Tally) -> None:
+def raise_if_damaged(counts: ReadCounts) -> None:
     """Raise if any file was damaged. A command calls this after it has delivered its result."""
-    if tally.damaged:
+    if counts.damaged:
         raise FedidsError(
-            "\n".join(["the result lacks what could not be read of these files:", *tally.damaged])
+            "\n".join(["the result lacks what could not be read of these files:", *counts.damaged])
         )

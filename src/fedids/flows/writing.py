@@ -9,20 +9,20 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.flows.formats.common import FORMULA_START
-from fedids.flows.record import COMMON, RECORD, Flows, Tally
+from fedids.flows.record import COMMON, RECORD, Flows, ReadCounts
 
 
-def write_flows(batches: Iterable[Flows], path: Path) -> Tally:
+def write_flows(batches: Iterable[Flows], path: Path) -> ReadCounts:
     """Write the common record's columns, then all others that any batch has. The suffix picks the format."""
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise FedidsError(f"{path}: the output's name must end in .csv or .parquet.")
-    tally, schema = Tally(), dict(RECORD)
+    counts, schema = ReadCounts(), dict(RECORD)
     parts: list[Path] = []
     # The columns are known only once every input has been seen, so the batches wait on disk.
     with replacing(path) as stream, tempfile.TemporaryDirectory(dir=path.parent, prefix=".fedids-") as folder:
         for flows in batches:
-            tally += flows.tally
+            counts += flows.counts
             schema |= flows.table.drop("row").schema
             parts.append(Path(folder, f"{len(parts)}.arrow"))
             flows.table.drop("row").write_ipc(parts[-1], compression="lz4")
@@ -40,7 +40,7 @@ def write_flows(batches: Iterable[Flows], path: Path) -> Tally:
             for part in parts:
                 padded(part).write_ipc(part, compression="lz4")
             (pl.scan_ipc(parts, glob=False) if parts else empty.lazy()).sink_parquet(stream)
-    return tally
+    return counts
 
 
 def _for_csv(table: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from fedids.core.times import in_words
-from fedids.detection.incidents import KINDS
+from fedids.detection.incidents.families import KINDS
 from fedids.intelligence.exchange.listings import WINDOW_HOURS
 from fedids.intelligence.indicators import Listed
 

@@ -8,9 +8,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from fedids.core.text import counted
-from fedids.detection.incidents import Gain, GainSource, Incident
+from fedids.detection.incidents.incident import Gain, GainSource, Incident
 from fedids.detection.incidents.search import Filter
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 
 SOURCES: dict[GainSource, str] = {
     "model": "the shared model",

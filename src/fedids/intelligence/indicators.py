@@ -15,7 +15,6 @@ from fedids.core.text import printable
 from fedids.core.times import utc
 from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern
-from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.exchange.listings import (
     EXPORT_WITNESSES,
@@ -28,6 +27,7 @@ from fedids.intelligence.exchange.listings import (
     moment_of,
 )
 from fedids.intelligence.exchange.subjects import Subject, token_of
+from fedids.intelligence.exemptions import Exempt
 
 INDICATORS_FILE = "indicators.json"
 MATCHES_FILE = "matches.json"
@@ -44,7 +44,7 @@ class Received(Record):
     taken: dict[str, int] = Field(default_factory=dict)
 
 
-class Held(Versioned):
+class StoredIndicators(Versioned):
     """The content of indicators.json: a checked feed, and the site's settings at the time when it came.
 
     `feed` has only the witnesses whose proofs held, and `subjects` says what each token stands for. Their
@@ -77,14 +77,14 @@ class Held(Versioned):
         """Return the indicators that other sites have published on their word alone."""
         return [Listed.of_one(site, entry) for site, own in self.received.items() for entry in own.entries]
 
-    def stamped(self, before: "Held | None", now: float) -> "Held":
+    def stamped(self, before: "StoredIndicators | None", now: float) -> "StoredIndicators":
         """Return a copy with times of arrival: those in `before`, and `now` for indicators that are new."""
         earlier, listed = before.arrived if before else {}, (*self.listed(self.witnesses), *self.published())
         return self.model_copy(update={"arrived": {one.key: earlier.get(one.key, now) for one in listed}})
 
 
 class Matches(Versioned):
-    """Further addresses that a site had met, which were stored beside format version 1 of `Held`."""
+    """Further addresses that a site had met, which format version 1 stored beside its indicators."""
 
     addresses: tuple[str, ...] = ()
 
@@ -177,7 +177,7 @@ def read_exports(state: Path | str, now: float | None = None) -> list[Listed]:
 
 
 def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:
-    held, allowed = read_if_present(state / INDICATORS_FILE, Held), read_allowlist(state)
+    held, allowed = read_if_present(state / INDICATORS_FILE, StoredIndicators), read_allowlist(state)
     if held is None:
         return []
     listed = held.listed(max(held.witnesses, held.export_witnesses) if exporting else held.witnesses)

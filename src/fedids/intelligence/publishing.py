@@ -13,12 +13,12 @@ from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.incidents.triage.suppressions import Unconfirmed
 from fedids.detection.limits import NAME_BYTES
 from fedids.detection.store.database import Store
-from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.exchange.listings import LONGEST_REASON, MOST_DAYS, PUBLICATIONS_A_DAY, Publication
 from fedids.intelligence.exchange.messages import day_of
 from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.exchange.subjects import Subject
+from fedids.intelligence.exemptions import Exempt
 
 PUBLISHED_FILE = "published.json"
 DEFAULT_DAYS = 3

@@ -14,14 +14,17 @@ import numpy as np
 import polars as pl
 
 from fedids.core.addresses import parse_address
-from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, OF_THE_MODEL, Evidence, Incident
+from fedids.detection.incidents.families import ANOMALY, OF_SYSTEM_LOGS, OF_THE_MODEL
+from fedids.detection.incidents.incident import Evidence, Incident
+from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.peers.networks import shares_its_address
-from fedids.detection.store import database
-from fedids.intelligence.addresses import Exempt
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.intelligence.exchange.listings import WINDOW_HOURS, Family, hour_of, moment_of
 from fedids.intelligence.exchange.messages import MOST_TOKENS
 from fedids.intelligence.exchange.subjects import Subject
+from fedids.intelligence.exemptions import Exempt
 
 _FEWEST_FLOWS = 3
 _MOST_OTHERS = 100  # names and TLS clients in one report
@@ -50,17 +53,17 @@ class Observations:
 
 
 def incidents_since(state: Path, hour: int) -> list[Incident]:
-    if not (state / database.FILE_NAME).exists():
+    if not (state / FILE_NAME).exists():
         return []
-    with database.Store(state) as opened:
-        return opened.incidents(database.Filter(since=moment_of(hour)), limit=-1)
+    with Store(state) as opened:
+        return opened.incidents(Filter(since=moment_of(hour)), limit=-1)
 
 
 def home_networks(state: Path) -> list[str]:
     """Return the networks that the site's detector was told are its own."""
-    if not (state / database.FILE_NAME).exists():
+    if not (state / FILE_NAME).exists():
         return []
-    with database.Store(state) as opened:
+    with Store(state) as opened:
         return list(opened.note("home") or ())
 
 
@@ -72,7 +75,7 @@ def ordinary_clients(state: Path, incidents: Iterable[Incident]) -> set[str]:
     from fedids.detection.ingest.name_events import client_keys  # Numba is slow to import
     from fedids.detection.state import prevalence
 
-    with database.Store(state) as opened:
+    with Store(state) as opened:
         rows = prevalence.stored(opened, prevalence.CLIENTS)
     return set(compress(clients, np.isin(client_keys(pl.Series(clients)), rows["key"][rows["ordinary"]])))
 

@@ -10,11 +10,12 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
 from fedids.core.text import listed
-from fedids.detection.incidents import Evidence
 from fedids.detection.incidents.cases import Case
+from fedids.detection.incidents.incident import Evidence
 from fedids.detection.incidents.triage.decisions import AlreadyJudged, Review, Triage, Verdict
 from fedids.detection.incidents.triage.suppressions import Unconfirmed
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import FAMILIES
 

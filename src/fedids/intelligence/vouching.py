@@ -11,14 +11,17 @@ import numpy as np
 
 from fedids.core.addresses import parse_address
 from fedids.core.times import DAY, HOUR, utc
-from fedids.detection.incidents import LEAD, SEVERITIES, Incident
+from fedids.detection.incidents.families import LEAD, SEVERITIES
+from fedids.detection.incidents.incident import Incident
+from fedids.detection.incidents.search import Filter
 from fedids.detection.limits import ESTABLISHED_AFTER
 from fedids.detection.peers.networks import shares_its_address
-from fedids.detection.store import database
-from fedids.intelligence.addresses import Exempt
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.intelligence.exchange.listings import VouchKind
 from fedids.intelligence.exchange.messages import MOST_VOUCHES
 from fedids.intelligence.exchange.subjects import Subject
+from fedids.intelligence.exemptions import Exempt
 
 _REGULAR_HOURS = 12  # of the last 24
 _VERDICT_LASTS = 30 * DAY
@@ -29,12 +32,12 @@ def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, VouchKind]:
 
     What analysts cleared comes first, and then the established subjects that are used most regularly.
     """
-    if not (state / database.FILE_NAME).exists():
+    if not (state / FILE_NAME).exists():
         return {}
-    with database.Store(state) as opened:
+    with Store(state) as opened:
         since = utc(now - _VERDICT_LASTS)
         judged = {
-            verdict: opened.incidents(database.Filter(since=since, verdict=verdict), limit=-1)
+            verdict: opened.incidents(Filter(since=since, verdict=verdict), limit=-1)
             for verdict in ("true", "false")
         }
         found: dict[VouchKind, list[Subject | None]] = {
@@ -65,7 +68,7 @@ def _accused(incident: Incident) -> Iterator[Subject | None]:
         yield from (Subject.of("name", item.looked_up or item.name), Subject.of("client", item.client))
 
 
-def _established(opened: database.Store, now: float) -> list[list[Subject | None]]:
+def _established(opened: Store, now: float) -> list[list[Subject | None]]:
     """Return the addresses, names and clients that are used in most hours, for a week, and never reported."""
     from fedids.detection.state import prevalence, services  # Numba is slow to import
     from fedids.features.keys import address_of_key
@@ -86,13 +89,13 @@ def _established(opened: database.Store, now: float) -> list[list[Subject | None
     ]
 
 
-def _reported(opened: database.Store, now: float) -> set[str]:
+def _reported(opened: Store, now: float) -> set[str]:
     """Return the peers of the week's open incidents from medium up.
 
     They must be looked up here, since a finding on a name does not mark its address as suspect.
     """
     since = utc(now - ESTABLISHED_AFTER)
-    filters = (database.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
+    filters = (Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
     incidents = (one for which in filters for one in opened.incidents(which, limit=-1))
     return {str(parse_address(peer)) for one in incidents if one.family != LEAD for peer in one.peers}
 

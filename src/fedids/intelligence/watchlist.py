@@ -15,11 +15,11 @@ from fedids.core.errors import FedidsError
 from fedids.core.versioned import read_if_present
 from fedids.core.watching import FileWatch, file_version
 from fedids.detection.detectors.leads import Leads
-from fedids.detection.incidents import Reported
-from fedids.intelligence.addresses import Exempt
+from fedids.detection.incidents.incident import Reported
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.exchange.subjects import token_of
-from fedids.intelligence.indicators import INDICATORS_FILE, Held, Listed
+from fedids.intelligence.exemptions import Exempt
+from fedids.intelligence.indicators import INDICATORS_FILE, Listed, StoredIndicators
 
 _log = logging.getLogger("fedids")
 
@@ -101,7 +101,7 @@ class Watchlist:
             return
         self._listed, self._others, self._leads_expire = {}, [], 0.0
         try:
-            if held := read_if_present(self._state / INDICATORS_FILE, Held):
+            if held := read_if_present(self._state / INDICATORS_FILE, StoredIndicators):
                 self._secret, self._exempt = held.secret, Exempt.of(held.own, usable_allowlist(self._state))
                 listed, self._clients_alert = held.listed(held.witnesses), held.client_alerts
                 self._arrived = held.arrived

@@ -4,7 +4,7 @@ Outside a detector, a model gets that input from here.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Self
 
@@ -15,7 +15,7 @@ from fedids.detection import intake
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import Piece, pieces_of
-from fedids.detection.ingest.reading import unread
+from fedids.detection.ingest.reading import merged_logs
 from fedids.detection.peers import signs
 from fedids.detection.summaries import Summaries
 from fedids.features.context import DOUBTFUL_PEER, is_placed
@@ -26,12 +26,9 @@ Groups = Iterable[Flows | Sequence[Flows]]
 """Batches that are given together cover one stretch of time."""
 
 
-@contextmanager
-def merged_logs(paths: Paths, options: ReadOptions) -> Iterator[Groups]:
-    """Read logs as a detector does: merged by time, and with the names of peers."""
-    reading = replace(options, activity=True, quiet=True, label_file=None, alert_labels=False)
-    with closing(unread(paths, reading, None, {})) as groups:
-        yield ([flows for flows, _ in group] for group in groups)
+def unlabelled_logs(paths: Paths, options: ReadOptions) -> AbstractContextManager[Groups]:
+    """Read logs quietly as a detector does, without the labels that `options` would add."""
+    return merged_logs(paths, replace(options, quiet=True, label_file=None, alert_labels=False))
 
 
 def identified(groups: Groups, home: Home, summaries: Summaries) -> Iterator[tuple[list[Piece], np.ndarray]]:
@@ -44,10 +41,10 @@ def identified(groups: Groups, home: Home, summaries: Summaries) -> Iterator[tup
             if piece.kind != events.CONNECTION or (piece.flows and is_placed(piece.table))
         ]
         if pieces:
-            batch = intake.admitted(pieces, summaries)
+            batch = intake.normalised(pieces, summaries)
             summaries.identify(pieces, batch)
             yield pieces, batch
-            summaries.tidy()
+            summaries.evict()
 
 
 class DoubtfulPeers:
@@ -59,7 +56,7 @@ class DoubtfulPeers:
     @classmethod
     def of_logs(cls, paths: Paths, options: ReadOptions, home: Sequence[str] = ()) -> Self:
         doubts = cls()
-        with merged_logs(paths, options) as groups:
+        with unlabelled_logs(paths, options) as groups:
             for pieces, batch in identified(groups, Home(home), Summaries()):
                 doubts.add(pieces, batch)
         return doubts

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import PEERS, Incident
+from fedids.detection.incidents.incident import PEERS, Incident
 from fedids.features.families import MODEL_LABELLED
 from fedids.flows import Flows, ReadOptions
 

@@ -12,7 +12,7 @@ import polars as pl
 from fedids.core.bounds import BOUNDS
 from fedids.detection import limits
 from fedids.detection.detectors.behaviours import BEHAVIOURS
-from fedids.detection.incidents import OF_SYSTEM_LOGS
+from fedids.detection.incidents.families import OF_SYSTEM_LOGS
 from fedids.detection.incidents.recording.evidence import Reputation
 from fedids.detection.incidents.recording.pending import Pending
 from fedids.detection.incidents.recording.samples import Flow
@@ -27,7 +27,7 @@ from fedids.features.context import is_placed
 from fedids.flows import ReadOptions
 from fedids.flows.reading import Paths
 from fedids.labelling.attempts import attempts_in, carriers, within
-from fedids.labelling.doubtful_peers import DoubtfulPeers, Groups, identified, merged_logs
+from fedids.labelling.doubtful_peers import DoubtfulPeers, Groups, identified, unlabelled_logs
 
 # An event's finding is looked up by the fields in _KEYS, and its service by those in _SERVICE.
 _KEYS = ("source", "target", "conversation", "dst_port", "protocol")
@@ -91,7 +91,7 @@ class Survey:
 
     @classmethod
     def of_logs(cls, paths: Paths, options: ReadOptions, home: Sequence[str] = ()) -> Self:
-        with merged_logs(paths, options) as groups:
+        with unlabelled_logs(paths, options) as groups:
             return cls(groups, home)
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -12,8 +12,8 @@ import numpy as np
 
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.descent import GradientRule
-from fedids.learning.memory import Memory
 from fedids.learning.plan.examples import Examples
 from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
@@ -40,7 +40,7 @@ class LocalRound:
     state: State
     weights: Floats
     examples: Examples
-    memory: Memory
+    memory: LearnerState
     train: Callable[[Floats | None, GradientRule | None], Floats]
 
 

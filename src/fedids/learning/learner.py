@@ -44,7 +44,7 @@ class Judgement:
 
 
 class Learner(Protocol):
-    def offer(self, training: Training) -> Schema:
+    def schema(self, training: Training) -> Schema:
         """Begin a training, and return the site's schema.
 
         Under differential privacy this spends budget, so store a snapshot before sending the schema.

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from fedids.flows import Flows, ReadOptions, Tally
+from fedids.flows import Flows, ReadCounts, ReadOptions
 from fedids.flows.assembler import Assembler
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns
@@ -56,8 +56,8 @@ class RecordReader:
             format = _SFLOW if self._port.is_sflow else _NETFLOW
             self._assembler = Assembler(format, header, self._options, str(self._port))
         flows = self._assembler.add(replace(Cells.all_valid(records), trimmed=True))
-        tally = flows.tally + Tally(reasons={"record that pmacct could not decode": undecoded})
-        return replace(flows, tally=tally, forgeable=True)
+        counts = flows.counts + ReadCounts(reasons={"record that pmacct could not decode": undecoded})
+        return replace(flows, counts=counts, forgeable=True)
 
     def overdue(self) -> list[Flows]:
         """Return the connections that have waited long enough for more records."""

@@ -11,7 +11,7 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.features.families import is_known
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.flows.formats.common import FORMULA_START
 from fedids.flows.record import NO_REPLIES
 from fedids.models.metrics import Outcomes
@@ -28,10 +28,10 @@ def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]
 
     All the records of a connection get its score.
     """
-    scorer, tally, reached, written = Scorer(model), Tally(), 0, 0
+    scorer, counts, reached, written = Scorer(model), ReadCounts(), 0, 0
     scores, replies, joined = [pl.DataFrame(schema=_SCORES)], [NO_REPLIES], 0
     for flows in with_context(batches):
-        tally, joined = tally + flows.tally, joined + flows.replies.height
+        counts, joined = counts + flows.counts, joined + flows.replies.height
         scored = scorer.score_in_context(flows)
         scores.append(
             flows.table.select(
@@ -45,11 +45,13 @@ def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]
             rows, left = _with_further_records(pl.concat(scores), pl.concat(replies), end)
             yield _in_place(rows, written, end)
             scores, replies, written = [rows.filter(pl.col("row") >= end)], [left], end
-    end = tally.rows + tally.rejected + joined
+    end = counts.rows + counts.rejected + joined
     yield _in_place(_with_further_records(pl.concat(scores), pl.concat(replies), end)[0], written, end)
-    if tally.rejected:
+    if counts.rejected:
         _log.warning(
-            "%s records could not be read and have no score (%s).", tally.rejected, tally.describe_rejected()
+            "%s records could not be read and have no score (%s).",
+            counts.rejected,
+            counts.describe_rejected(),
         )
 
 
@@ -100,11 +102,11 @@ def outcomes_of(model: Model, scored: Scored) -> Outcomes:
 
 def evaluate_flows(model: Model, batches: Iterable[Flows]) -> dict[str, Any]:
     """Return the metrics on the labelled rows, with the confusion counts and what was left out."""
-    scorer, outcomes, tally = Scorer(model), Outcomes(), Tally()
+    scorer, outcomes, counts = Scorer(model), Outcomes(), ReadCounts()
     sources: dict[str, None] = {}
     labels: set[str] = set()
     for flows in with_context(batches):
-        tally += flows.tally
+        counts += flows.counts
         sources[flows.source] = None
         outcomes += outcomes_of(model, scorer.score_in_context(flows))
         labels.update(flows.table.get_column("label", default=pl.Series()).drop_nulls().unique())
@@ -116,7 +118,7 @@ def evaluate_flows(model: Model, batches: Iterable[Flows]) -> dict[str, Any]:
     return {
         **outcomes.metrics(),
         "confusion": outcomes.confusion(),
-        "unlabelled": tally.rows - outcomes.rows,
-        "rejected": tally.rejected,
+        "unlabelled": counts.rows - outcomes.rows,
+        "rejected": counts.rejected,
         "unknown_labels": sorted(label for label in labels if not is_known(label)),
     }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.store.database import Store
 from fedids.outputs.alerts import FORMATS, Format
 from fedids.outputs.alerts.shortening import render_within
@@ -47,7 +47,7 @@ class Dispatcher:
         deadline = time.monotonic() + _BUSY_TIMEOUT
         while self._busy_until < deadline:
             time.sleep(max(0, self._busy_until - time.monotonic()))
-            store.hasten()
+            store.retry_now()
             asked = self._busy_until
             self._send_due(store, threading.Event())
             if self._busy_until == asked:

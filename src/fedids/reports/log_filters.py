@@ -8,13 +8,13 @@ from itertools import takewhile
 
 from fedids.core.addresses import Network, parse_network
 from fedids.core.times import utc
-from fedids.detection.incidents import PEERS, Incident
+from fedids.detection.incidents.families import OF_DNS
+from fedids.detection.incidents.incident import PEERS, Incident
 from fedids.detection.incidents.triage.scopes import findings_of
 from fedids.detection.ingest.ports import DNS
 from fedids.detection.peers.name_patterns import NamePattern
 
 _JQ_TIME = '(.ts | if type == "string" then .[0:19] + "Z" | fromdate else . end) as $t'
-_OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "dns-volume", "generated-names", "listed-lookup")
 # With more alternatives than this, a filter is too long to use, and asks only for the hosts and the time.
 _MOST_TERMS = 40
 
@@ -61,7 +61,7 @@ def _terms_of(incident: Incident) -> Iterable[_Term]:
         # Through a proxy, or with too many ends to list, only the range can be told.
         is_listed = len(item.ends) < PEERS and not any(NamePattern.parse(end) for end in ends if end)
         others = (_networks(ends) if is_listed else ()) or _networks([item.range])
-        if item.detector in _OF_LOOKUPS:
+        if item.detector in OF_DNS:
             yield _Term(own, (), DNS)
         elif incident.role == "source":
             yield _Term(own, others, item.port if others or not item.name else None)

@@ -10,9 +10,9 @@ from statistics import median
 from typing import Self
 
 from fedids.core.times import utc
-from fedids.detection.incidents import Evidence
 from fedids.detection.incidents.cases import Stage
 from fedids.detection.incidents.hosts import Event
+from fedids.detection.incidents.incident import Evidence
 
 _FEWEST_FLOWS, _BARS = 4, 40
 # Times are kept to a tenth of a second, so shorter gaps show no rhythm.

@@ -9,9 +9,9 @@ from fedids.core.release import VERSION
 from fedids.core.text import counted
 from fedids.core.times import TO_THE_MINUTE
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents import Incident, plain
 from fedids.detection.incidents.cases import Case, Member, Stage
 from fedids.detection.incidents.descriptions import described, details_of, facts_of
+from fedids.detection.incidents.incident import Incident, plain
 from fedids.detection.incidents.triage.decisions import Change, Review, Triage
 from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.store.database import Store

@@ -55,8 +55,8 @@ class Forger:
     strength: float
     poisoned: set[int] = field(default_factory=set)  # These are the candidates that it has trained.
 
-    def offer(self, training: Training) -> Schema:
-        return self.honest.offer(training)
+    def schema(self, training: Training) -> Schema:
+        return self.honest.schema(training)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
         return self.honest.statistics(plan)
@@ -141,9 +141,9 @@ class Backdoor:
         table = backdoor.poisoned(data.table, trigger or {}, data.seed)
         self._poisoned = _Resizing(SiteData(data.name, table, data.seed[0]))
 
-    def offer(self, training: Training) -> Schema:
-        self._poisoned.offer(training)
-        return self._honest.offer(training)
+    def schema(self, training: Training) -> Schema:
+        self._poisoned.schema(training)
+        return self._honest.schema(training)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
         return self._honest.statistics(plan)

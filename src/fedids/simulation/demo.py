@@ -10,7 +10,7 @@ from typing import Any
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.deployment.models.store import Comparison, Figures, ModelStore
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.run import Summary, detect
 from fedids.intelligence.exchange.campaigns import Campaign
@@ -52,7 +52,7 @@ class Live:
 
     @property
     def flows(self) -> int:
-        return sum(run.tally.rows for run in self._runs)
+        return sum(run.counts.rows for run in self._runs)
 
     @property
     def _runs(self) -> list[Summary]:

@@ -12,7 +12,7 @@ import polars as pl
 
 from fedids.features.context import is_placed
 from fedids.features.families import MODEL_LABELLED
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.plan.planning import Plan
@@ -99,7 +99,7 @@ def _agreement(scenario: Scenario, trained: FinalModels) -> dict[str, int]:
         table = data.table.with_columns(label=pl.when(held).then("label"))
         table = table if model.architecture.reads_sequences else table.drop_nulls("label")
         with suppress(UnfitInput):  # A site that only receives the model may have another sensor.
-            outcomes += outcomes_on(model, [Flows(table, "site's", site, Tally())])
+            outcomes += outcomes_on(model, [Flows(table, "site's", site, ReadCounts())])
     counts = Counter[str]()
     for (label, answer), rows in outcomes.pairs.items():
         kind = "harmless" if label == BENIGN else "attacks"
@@ -118,12 +118,12 @@ def _investigation(closed: ClosedTraining, trained: FinalModels) -> dict[str, An
         "candidates": [
             {
                 "without": list(closed.result.left_out[number]),
-                "objections": tally.objections,
+                "objections": counts.objections,
                 "admitted_by": [
                     s for s, m in trained.admitted.items() if m.ensemble and m.ensemble.admitted[at]
                 ],
             }
-            for at, (number, tally) in enumerate(sorted(head.candidates.items()))
+            for at, (number, counts) in enumerate(sorted(head.candidates.items()))
         ],
         "suspect": judged.suspect if judged else None,
         "barred": list(head.review.barred),

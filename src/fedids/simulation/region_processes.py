@@ -26,9 +26,9 @@ from fedids.federation.site_state import recall
 from fedids.federation.transports import Endpoint
 from fedids.federation.transports.inprocess import Threads
 from fedids.learning.learner import Learner
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.devices import on_accelerator
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.memory import Memory
 from fedids.learning.plan.planning import read_plan
 from fedids.learning.plan.site_data import SiteData
 from fedids.learning.state import State
@@ -42,7 +42,7 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
 # Without these, glibc hands each site's buffers back to the kernel, and the next site faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _TIERS = TypeAdapter(Tiers)
-_BLANK = Memory().to_bytes()
+_BLANK = LearnerState().to_bytes()
 
 
 class _SiteDescription(Record):

@@ -186,7 +186,7 @@ def _read_back(out: Path) -> Run:
 
 def _check_before_writing(config: Config, scenario: Scenario, earlier: Model | None) -> None:
     """Raise whatever error would stop the run, before anything is written."""
-    offers = {site: LocalLearner(data).offer(config.training) for site, data in scenario.sites.items()}
+    offers = {site: LocalLearner(data).schema(config.training) for site, data in scenario.sites.items()}
     for site, offer in offers.items():
         offers[site] = Policy().limited(config.rules, config.training, offer)
         if offer.rows and not offers[site].rows:

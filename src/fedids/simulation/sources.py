@@ -171,7 +171,7 @@ class _Contents:
 
     def add(self, flows: Flows) -> None:
         self._batches.append(
-            Flows(flows.table.clear(), flows.format, flows.source, flows.tally, edition=flows.edition)
+            Flows(flows.table.clear(), flows.format, flows.source, flows.counts, variant=flows.variant)
         )
         self._labels.update(dict(flows.table["label"].value_counts().rows()))
         if flows.table.height and len(self._twins) < self._COMPARED:
@@ -179,10 +179,10 @@ class _Contents:
 
     def describe(self, source: Sequence[Path] | Any) -> Description:
         flows, labels = self.flows, sorted(filter(None, self._labels))
-        tally, unknown = flows.tally, [label for label in labels if not is_known(label)]
-        if tally.rejected:
+        counts, unknown = flows.counts, [label for label in labels if not is_known(label)]
+        if counts.rejected:
             _log.warning(
-                "%s: dropped %s rows (%s).", flows.source, f"{tally.rejected:,}", tally.describe_rejected()
+                "%s: dropped %s rows (%s).", flows.source, f"{counts.rejected:,}", counts.describe_rejected()
             )
         if unknown:
             _log.warning("%s: unknown labels count as attacks: %s", flows.source, ascii(unknown[:10])[1:-1])
@@ -194,12 +194,12 @@ class _Contents:
         return {
             "paths": [str(path) for path in source] if isinstance(source, list | tuple) else [flows.source],
             "format": flows.format,
-            "rows": tally.rows,
-            "rejected": dict(tally.reasons),
-            "missing_cells": tally.missing,
+            "rows": counts.rows,
+            "rejected": dict(counts.reasons),
+            "missing_cells": counts.missing,
             "unlabelled": self._labels[None],
             "duplicates": len(self._twins) - self._twins.n_unique(),
-            "raw_bytes": tally.raw_bytes,
+            "raw_bytes": counts.raw_bytes,
             "unknown_labels": unknown[:100],
             "families": dict(sorted(families.items())),
         }

@@ -8,7 +8,7 @@ import pytest
 
 from fedids.core.authors import local_user
 from fedids.deployment.models.store import ModelStore
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.incidents.search import Filter
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store

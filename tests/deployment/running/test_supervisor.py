@@ -21,7 +21,8 @@ from fedids.deployment.running.services import Service, services_of
 from fedids.deployment.running.supervisor import Supervisor, supervise
 from fedids.deployment.running.systemd import write_unit
 from fedids.deployment.settings import FederationSettings
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.federation.transports.flare import Address
 from fedids.simulation.synthetic import traffic
 from tests.deployment.checks import edit

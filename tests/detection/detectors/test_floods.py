@@ -312,4 +312,4 @@ def test_acknowledgements_that_a_cloud_log_shows_as_syns_are_no_flood(tmp_path):
             rows.append(" ".join(map(str, cells)))
     (tmp_path / "flows.log").write_text("\n".join(rows) + "\n")
     summary = detect(None, tmp_path, home=HOME)
-    assert (summary.tally.rows, summary.incidents) == (1, [])
+    assert (summary.counts.rows, summary.incidents) == (1, [])

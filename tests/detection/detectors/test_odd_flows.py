@@ -37,7 +37,7 @@ def test_absurd_times_and_figures_neither_stop_a_run_nor_damage_its_state(seed, 
         lines = [odd_line(dice, n) for n in range(3000)]
         (tmp_path / f"{number}.log").write_text(HEADER + "".join(lines))
         summary = detect(scorer, tmp_path / f"{number}.log", state=tmp_path / "state", to=tmp_path / "alerts")
-        assert summary.tally.rows + summary.tally.rejected == len(lines)
+        assert summary.counts.rows + summary.counts.rejected == len(lines)
     with Store(tmp_path / "state") as store:
         found = store.incidents(limit=-1)
     assert found

@@ -430,7 +430,7 @@ def test_the_real_samples(shared):
     ssh, web, windows = (
         detect(None, shared / "hostlogs" / name) for name in ("openssh", "apache", "windows")
     )
-    assert [one.tally.rejected for one in (ssh, web, windows)] == [0, 0, 0]
+    assert [one.counts.rejected for one in (ssh, web, windows)] == [0, 0, 0]
     assert brief(ssh.incidents) == [("low", "Password guessing from many hosts")]
     assert brief(web.incidents) == []
     assert brief(windows.incidents) == [("medium", "Password spraying from workstation5")]

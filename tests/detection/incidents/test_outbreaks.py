@@ -83,7 +83,7 @@ def test_only_the_first_hosts_get_revisions_or_alerts_for_further_incidents(stor
     send(store)
     record(store, infected(range(30), count=10_000))
     record(store, [replace(one, id=one.id[::-1]) for one in infected(range(30))])
-    store.hasten()
+    store.retry_now()
     assert send(store) == ([address(n) for n in range(OWN_ALERTS)] * 2, [])
 
 
@@ -140,7 +140,7 @@ def test_a_growing_outbreak_is_sent_at_once_then_seldom_and_whole_in_the_end(sto
     clock[0] += 900
     with Store(store.folder) as restarted:
         sent += send(restarted)[1]
-        restarted.hasten()
+        restarted.retry_now()
         assert send(restarted) == ([], [])
     assert [(one.id, one.revision) for one in sent] == [(sent[0].id, n) for n in range(1, 8)]
     assert (len(sent[0].hosts), len(sent[-1].hosts)) == (1, 580)
@@ -152,7 +152,7 @@ def test_a_host_that_joins_during_a_delivery_is_in_the_next_revision(store):
     record(store, infected([21]))
     store.delivered(sending)
     assert send(store) == ([], [])
-    store.hasten()
+    store.retry_now()
     assert [(one.revision, len(one.hosts)) for one in send(store)[1]] == [(2, 2)]
 
 

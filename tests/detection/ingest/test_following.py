@@ -53,7 +53,7 @@ class Reader:
     def take(self, batches):
         for flows in batches:
             self.uids.extend(flows.table.get_column("uid", default=[]))
-            self.rows, self.rejected = self.rows + flows.table.height, self.rejected + flows.tally.rejected
+            self.rows, self.rejected = self.rows + flows.table.height, self.rejected + flows.counts.rejected
         self.followed.save()
 
 

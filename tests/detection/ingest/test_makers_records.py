@@ -67,7 +67,7 @@ def test_the_port_that_repeats_is_the_servers(name, situation):
 def test_awss_files_interfaces_rejections_and_losses(name, packets, lost, situation, shared):
     flows, summary = read_flows(shared / "situations/makers" / name), situation(f"makers/{name}")
     assert flows.table["src_packets", "dst_packets"].rows() == packets
-    assert (summary.status.rows_scored, summary.tally.reasons.get(LOST, 0)) == (len(packets), lost)
+    assert (summary.status.rows_scored, summary.counts.reasons.get(LOST, 0)) == (len(packets), lost)
     assert summary.incidents == []
 
 

@@ -59,12 +59,12 @@ def test_the_streams_of_one_folder_are_read_side_by_side(logs):
     for hour in range(4):
         asked = map(lookup, range(hour * HOUR, (hour + 1) * HOUR, 5))
         (logs / f"dns.{hour:02}.log").write_text(DNS + "".join(asked) + "\n")
-    tallies = {}
-    groups = list(unread(logs, OPTIONS, None, tallies))
+    counts_by_source = {}
+    groups = list(unread(logs, OPTIONS, None, counts_by_source))
     assert uids(groups) == written | {str(logs / "dns.log"): []}
     assert sum(flows.names.height for flows, _ in chain(*groups)) == 4 * 720
-    assert all(flows.tally.rows == flows.table.height for flows, _ in chain(*groups))
-    assert tallies[str(logs / "tap2.log")].rows == 4400
+    assert all(flows.counts.rows == flows.table.height for flows, _ in chain(*groups))
+    assert counts_by_source[str(logs / "tap2.log")].rows == 4400
     assert all(len(uids([group])) == len(group) for group in groups)
     assert overlap(groups) <= 2
     assert 5 < len(groups) < 30

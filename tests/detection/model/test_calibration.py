@@ -118,7 +118,7 @@ def test_impossible_values_are_missing_and_never_anomalies(quiet, tmp_path):
         tmp_path / "conn.log", [flow(99 * n, f"10.0.5.{n}", **cells) for n, cells in enumerate(odd)]
     )
     summary = detect(quiet, log)
-    assert (summary.tally.rows, summary.incidents) == (5, [])
+    assert (summary.counts.rows, summary.incidents) == (5, [])
 
 
 def test_drift_is_reported_when_traffic_changes_and_not_before(quiet, tmp_path):

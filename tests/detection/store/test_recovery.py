@@ -8,8 +8,9 @@ from fedids.core.errors import FedidsError
 from fedids.deployment.upkeep.doctor.detector import check_state
 from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.run import detect
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
 from fedids.detection.store.recovery import recover
+from fedids.detection.store.schema import FILE_NAME
 from tests.outputs.made_up import incident
 
 PAGE = 4096
@@ -69,7 +70,7 @@ def test_a_damaged_page_costs_only_the_incidents_on_it(file, fedids, model, atta
         assert 190 <= sum(one.host.startswith("10.1.") for one in store.incidents(limit=-1)) < 200
         assert (store.incident(incident("10.1.0.199").id).verdict, len(store.suppressions())) == ("true", 1)
     again = detect(model, attacked, state=file.parent)
-    assert again.skipped == again.tally.rows
+    assert again.skipped == again.counts.rows
 
 
 @pytest.mark.parametrize("seed", range(6))

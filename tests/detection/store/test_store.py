@@ -11,7 +11,8 @@ from fedids.detection.health.monitor import Health, Status
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.model.thresholds import Calibration
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.models.file import load_model
 from tests.paths import STORED
 

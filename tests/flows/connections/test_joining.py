@@ -301,7 +301,7 @@ def test_a_mapping_declares_all_that_joining_needs(tmp_path):
     ]
     flows = read(tmp_path, table(*rows), ReadOptions(mapping=tmp_path / "acme.toml"))
     assert flows.table["dst_ip", "dst_port", "duration", "src_bytes"].rows() == [(HOST, 22, 180, 1800)]
-    assert flows.tally.rejected == 2
+    assert flows.counts.rejected == 2
 
 
 @pytest.mark.parametrize("bound", [3, 1000])
@@ -344,4 +344,4 @@ def test_a_summary_that_a_spreadsheet_padded_is_dropped_but_no_flow_with_an_odd_
     summary = ["flows,bytes,packets,avg_bps,avg_pps,avg_bpp", "2,1800,12,9600,8,150"]
     padded = "".join(row + ",0" * (width - 1 - row.count(",")) + "\n" for row in summary)
     flows = read(tmp_path, table(nfdump_record(), nfdump_record(sa="gateway")) + padded)
-    assert (flows.table["src_ip"].to_list(), flows.tally.rejected) == ([CLIENT, "gateway"], 0)
+    assert (flows.table["src_ip"].to_list(), flows.counts.rejected) == ([CLIENT, "gateway"], 0)

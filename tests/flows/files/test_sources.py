@@ -57,7 +57,7 @@ PACKERS = {
 def test_packed_content_is_recognised_and_a_cut_one_is_refused(tmp_path, pack):
     flows, plain = read(tmp_path, pack(LOG)), read(tmp_path, LOG)
     assert_frame_equal(flows.table, plain.table)
-    assert flows.tally == plain.tally
+    assert flows.counts == plain.counts
     with pytest.raises(FedidsError, match=r"cut\.bin: .*cut off"):
         read(tmp_path, pack(LOG)[:-20], name="cut.bin")
 
@@ -94,7 +94,7 @@ def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
     batches = list(stream_flows(tmp_path / "input"))
     assert max(batch.table.height for batch in batches) < 30
     assert_frame_equal(pl.concat(batch.table for batch in batches), whole.table)
-    assert sum(batch.tally.rejected for batch in batches) == whole.tally.rejected == 40
+    assert sum(batch.counts.rejected for batch in batches) == whole.counts.rejected == 40
 
 
 @pytest.mark.parametrize("mebibytes", [1, 2, 20])
@@ -109,7 +109,7 @@ def test_a_line_that_is_too_long_loses_only_itself(name, place, mebibytes, tmp_p
     records.insert(place, record.rstrip() + "x" * (mebibytes << 20) + "\n")
     (tmp_path / "input").write_text("".join([*header, *records]))
     flows = read_flows(tmp_path)
-    assert flows.tally.reasons == {"line longer than the limit of 1 MiB": 1}
+    assert flows.counts.reasons == {"line longer than the limit of 1 MiB": 1}
     assert_frame_equal(flows.table.drop("row"), sound.table.drop("row"))
     assert place not in flows.table["row"]
 
@@ -118,7 +118,7 @@ def test_zstd_is_read_across_frames_and_a_cut_anywhere_inside_one_is_noticed(tmp
     skipped = b"\x5a\x2a\x4d\x18\x02\0\0\0ab"
     first = zstandard.ZstdCompressor(write_checksum=True).compress(LOG)
     packed = first + skipped + zstandard.compress(LOG + b"#" + b"x" * 300_000 + b"\n")
-    assert read(tmp_path, packed).tally.rows == 2 * read(tmp_path, LOG).tally.rows
+    assert read(tmp_path, packed).counts.rows == 2 * read(tmp_path, LOG).counts.rows
     for size in (
         *range(len(first) - 5, len(first)),
         *range(len(first) + 1, len(first + skipped)),
@@ -181,9 +181,9 @@ def test_a_cut_file_gives_what_it_can_and_later_files_are_read(tmp_path, name):
     *salvaged, last = flows.table["uid"]
     assert (salvaged, last) == ([f"C{number * 7919}" for number in range(len(salvaged))], "last")
     assert len(salvaged) > 5_000
-    assert flows.tally.rejected == 0
-    assert re.search(r"conn.1.log.z.*cut off", flows.tally.damaged[0])
-    assert flows.tally.damaged[-1].endswith("conn.2.log: the file is empty.")
+    assert flows.counts.rejected == 0
+    assert re.search(r"conn.1.log.z.*cut off", flows.counts.damaged[0])
+    assert flows.counts.damaged[-1].endswith("conn.2.log: the file is empty.")
     with pytest.raises(FedidsError, match="cut off"):
         read_flows(tmp_path)
 
@@ -209,9 +209,9 @@ def test_a_log_beside_its_own_packed_copy_counts_once(tmp_path):
     ]:
         plain.write_bytes(text)
         packed.write_bytes(content)
-        assert read_flows(tmp_path).tally.rows == read_flows([plain, packed]).tally.rows == 300
+        assert read_flows(tmp_path).counts.rows == read_flows([plain, packed]).counts.rows == 300
     plain.write_text(zeek({"uid": "another"}))
-    assert read_flows(tmp_path).tally.rows == 301
+    assert read_flows(tmp_path).counts.rows == 301
 
 
 def test_detection_leaves_a_last_field_that_may_be_half_written(tmp_path):
@@ -219,5 +219,5 @@ def test_detection_leaves_a_last_field_that_may_be_half_written(tmp_path):
     path.write_text(zeek({}, {})[:-2])
     assert read_flows(path, options).table["dst_bytes"].to_list() == [4200]
     os.utime(path, (0, 0))
-    assert read_flows(path, options).tally.rows == 2
-    assert read(tmp_path, CIC.rstrip(), options).tally.rows == 1
+    assert read_flows(path, options).counts.rows == 2
+    assert read(tmp_path, CIC.rstrip(), options).counts.rows == 1

@@ -29,8 +29,8 @@ def test_every_format_has_a_sample():
 @each_sample
 def test_one_connection_reads_the_same_from_every_tool(tmp_path, format, content):
     flows = read(tmp_path, content)
-    assert (flows.format, flows.tally.rows, flows.tally.rejected) == (format, 1, 0)
-    assert flows.tally.raw_bytes == len(content)
+    assert (flows.format, flows.counts.rows, flows.counts.rejected) == (format, 1, 0)
+    assert flows.counts.raw_bytes == len(content)
     row = flows.table.row(0, named=True)
     expected = {name: value for name, value in CONNECTION.items() if name not in LACKING.get(format, ())}
     assert {name: row[name] for name in CONNECTION if name in row} == expected
@@ -55,7 +55,7 @@ def test_one_connection_reads_the_same_from_every_tool(tmp_path, format, content
     ids=["azure", "azure-record", "array", "answer", "wrapped"],
 )
 def test_detection_reads_json_that_has_no_line_end(tmp_path, content):
-    assert read(tmp_path, content, ReadOptions(activity=True)).tally.rows == 1
+    assert read(tmp_path, content, ReadOptions(activity=True)).counts.rows == 1
 
 
 @each_sample
@@ -65,14 +65,14 @@ def test_a_line_at_a_time_equals_the_whole_file(tmp_path, format, content):
     streamed = join([*map(parser.parse, lines), parser.flush()])
     whole = read(tmp_path, content)
     assert_frame_equal(streamed.table, whole.table)
-    assert streamed.tally == whole.tally
+    assert streamed.counts == whole.counts
 
 
 @pytest.mark.parametrize("sample", ["nfdump-csv", "argus", "netflow-v2", "cidds", "ton-iot", "splunk-cim"])
 def test_any_one_column_may_be_absent(sample):
     frame = pl.read_csv(SAMPLES[sample][1].encode())
     for name in frame.columns:
-        assert frame_flows(frame.drop(name)).tally.rows, name
+        assert frame_flows(frame.drop(name)).counts.rows, name
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -111,7 +111,7 @@ def test_zeek_follows_a_changed_header_and_counts_a_cut_line(tmp_path):
     later += "\t".join(map(str, reversed((ZEEK_FIELDS | {"history": "#x"}).values()))) + "\n4200\t5"
     flows = read(tmp_path, zeek() + later)
     assert flows.table["src_bytes"].to_list() == [900, 900]
-    assert flows.tally.reasons == {"too few fields": 1}
+    assert flows.counts.reasons == {"too few fields": 1}
 
 
 def test_zeek_labels_are_the_most_specific(tmp_path):

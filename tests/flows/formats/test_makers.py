@@ -60,7 +60,7 @@ PROBE = (0, "203.0.113.7", 41000, "192.0.2.10", 23, 6, 1, 0)
 def test_three_connections_as_operators_tools_write_them(shared, name):
     flows = read_flows(shared / "cases" / name)
     web, dns, probe = flows.table.select(*RECORD, *COUNTS).rows()
-    assert (web, dns, probe[:6], probe[7], flows.tally.rejected) == (WEB, DNS, PROBE[:6], 0, 0)
+    assert (web, dns, probe[:6], probe[7], flows.counts.rejected) == (WEB, DNS, PROBE[:6], 0, 0)
     assert flows.table["start"].to_list() == [datetime(2026, 5, 4, 10, 0, s, tzinfo=UTC) for s in (0, 5, 9)]
 
 
@@ -98,7 +98,7 @@ def test_a_line_with_a_bad_date_is_counted_and_skipped_even_as_the_first(written
     lines = json_lines(ZEEK_FIELDS | {"ts": written}, ZEEK_FIELDS).encode().splitlines(keepends=True)
     flows = join(list(map(open_parser(lines[0]).parse, lines)))
     assert flows.table.select("row", "start").rows() == [(1, START)]
-    assert [reason.split()[0] for reason in flows.tally.reasons] == [why]
+    assert [reason.split()[0] for reason in flows.counts.reasons] == [why]
 
 
 def test_counts_with_thousands_points_and_times_at_the_start_of_tabbed_lines(tmp_path):
@@ -125,7 +125,7 @@ def test_nfdumps_text_with_ipv6_icmp_and_large_counts(tmp_path):
         ("2001:db8::2", 128, 0, 64),
         ("2001:db8::2", 50000, 443, 1_200_000),
     ]
-    assert flows.tally.reasons == {"shortened IPv6 address (run nfdump with -6)": 1}
+    assert flows.counts.reasons == {"shortened IPv6 address (run nfdump with -6)": 1}
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_aws_counts_a_flow_between_two_interfaces_once_and_adds_up_its_intervals
     idle = f"2 111122223333 eni-3 - - - - - - - {EPOCH} {EPOCH} - SKIPDATA\n"
     text = idle + AWS + AWS.replace("eni-1", "eni-2") + later.replace("eni-1", "eni-2") + later
     flows = read(tmp_path, text)
-    assert (flows.table.select(COUNTS).rows(), flows.tally.rejected) == ([(12, 10, 1800, 8400)], 1)
+    assert (flows.table.select(COUNTS).rows(), flows.counts.rejected) == ([(12, 10, 1800, 8400)], 1)
     parser = open_parser(text.encode())
     assert join([*map(parser.parse, text.encode().splitlines()), parser.flush()]).table.equals(flows.table)
 
@@ -192,7 +192,7 @@ def test_fortigate_logs_a_session_several_times_and_it_counts_once(tmp_path):
     others = [FORTIGATE.replace("close", "start"), FORTIGATE.replace('"traffic"', '"utm"'), so_far]
     flows = read(tmp_path, "".join([*others, FORTIGATE, denied]), ReadOptions(activity=True))
     assert flows.table.select("src_packets", "state").rows() == [(6, "closed"), (None, "unanswered")]
-    assert (flows.ongoing.height, flows.tally.rejected) == (1, 0)
+    assert (flows.ongoing.height, flows.counts.rejected) == (1, 0)
 
 
 def test_fortigate_without_eventtime_has_its_local_time_and_zone(tmp_path):
@@ -207,7 +207,7 @@ def test_an_elastic_index_has_other_events_beside_flows(tmp_path):
     alert = event(dataset="suricata.eve", kind="alert")
     in_frames = event(dataset="suricata.eve") | {"suricata": {"eve": {"event_type": "flow"}}}
     flows = read(tmp_path, json_lines(event(dataset="zeek.dns"), alert, ECS, in_frames))
-    assert (flows.table["src_bytes"].to_list(), flows.tally.rejected) == ([900, 900 - 6 * 14], 0)
+    assert (flows.table["src_bytes"].to_list(), flows.counts.rejected) == ([900, 900 - 6 * 14], 0)
 
 
 def test_an_export_of_a_few_columns_from_security_onion_has_seconds(tmp_path):
@@ -218,7 +218,7 @@ def test_an_export_of_a_few_columns_from_security_onion_has_seconds(tmp_path):
 
 def test_eve_counts_netflow_events_only_where_there_are_no_flow_events(tmp_path):
     netflow = SAMPLES["eve-netflow"][1]
-    assert read(tmp_path, netflow + json_lines(eve_flow())).tally.rows == 1
+    assert read(tmp_path, netflow + json_lines(eve_flow())).counts.rows == 1
     first = json_lines({"timestamp": "2024-04-19T10:00:00Z", "event_type": "stats"}).encode()
     parser = open_parser(first)
     flows = join([parser.parse(first), parser.parse(netflow.encode()), parser.flush()])

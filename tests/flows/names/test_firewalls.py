@@ -45,7 +45,7 @@ def test_fortigate_filters_log_requests(subtype, fields, expected):
     flows = parsed(FORTIGATE, utm(subtype, f'hostname="example.org" {fields}'))
     assert flows.names.select("proxied", "posted", "program").rows() == expected
     assert flows.names.select(*FLOW_COLUMNS, "sensor").rows() == [(*FLOW, "fw")] * len(expected)
-    assert flows.tally.rows == 1
+    assert flows.counts.rows == 1
 
 
 def test_a_fortigate_query_and_its_answer_are_one_row():
@@ -85,7 +85,7 @@ def test_pan_os_logs_urls_among_its_sessions():
         + url_log(f"{SERVER}/gate", method="post")
         + url_log("setup.exe", subtype="file")
     )
-    assert (flows.table["sensor"].to_list(), flows.tally.rejected) == (["fw"], 0)
+    assert (flows.table["sensor"].to_list(), flows.counts.rejected) == (["fw"], 0)
     assert flows.names.select(*FLOW_COLUMNS, "sensor").rows() == [(*FLOW, "fw")] * 4
     assert flows.names.select("kind", "name", "proxied", "posted", "program").rows() == [
         ("http", "example.org", False, False, True),

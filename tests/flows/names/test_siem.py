@@ -114,7 +114,7 @@ def test_security_onion_has_its_own_fields():
     flow = SAMPLES["security-onion"][1]
     for chunks in ([flow, events], [flow + events]):
         flows = parsed(*chunks)
-        assert (flows.format, flows.tally.rows) == ("security-onion", 1)
+        assert (flows.format, flows.counts.rows) == ("security-onion", 1)
         assert flows.names.select("response", "answers").row(0) == ("NOERROR", [SERVER])
         assert flows.names.select(EVIDENCE).rows()[1:3] == tls("example.org", "a3", True) + http(program=True)
         assert flows.names.select("src_ip", "mac", "name").row(3) == (CLIENT, MAC, "desk")

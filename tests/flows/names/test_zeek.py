@@ -36,7 +36,7 @@ def test_a_folder_and_an_archive_give_the_names_of_every_log(write, tmp_path):
             archive.writestr(f"{log}.log", write(log, record))
     for path in (logs, tmp_path / "logs.zip"):
         flows = read_flows(path, ACTIVITY)
-        assert (flows.tally.rows, flows.tally.rejected, read_flows(path).names.height) == (1, 0, 0)
+        assert (flows.counts.rows, flows.counts.rejected, read_flows(path).names.height) == (1, 0, 0)
         names = flows.names.sort("kind", "quic")
         assert names["kind"].to_list() == ["dns", "http", "lease", "tls", "tls"]
         assert names["quic"].to_list() == [None] * 4 + [True]
@@ -51,7 +51,7 @@ def test_a_mixed_stream_may_begin_with_any_log_and_keeps_its_order(first):
     kinds = [{"ssl": "tls", "quic": "tls", "dhcp": "lease"}.get(log, log) for log in logs if log != "conn"]
     for chunks in (lines, ["".join(lines)]):
         flows = parsed(*chunks)
-        assert (flows.names["kind"].to_list(), flows.tally.rows, flows.tally.rejected) == (kinds, 1, 0)
+        assert (flows.names["kind"].to_list(), flows.counts.rows, flows.counts.rejected) == (kinds, 1, 0)
 
 
 @every_shape

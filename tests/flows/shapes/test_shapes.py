@@ -80,7 +80,7 @@ def test_a_collected_line_equals_the_original(tmp_path, sample, wrap):
     original = SAMPLES[sample][1]
     flows = read(tmp_path, wrap(original.splitlines()))
     assert_frame_equal(flows.table, read(tmp_path, original).table)
-    assert flows.tally.rejected == 0
+    assert flows.counts.rejected == 0
 
 
 @pytest.mark.parametrize("wrap", AROUND_OBJECTS.values(), ids=AROUND_OBJECTS)
@@ -88,7 +88,7 @@ def test_a_collected_line_equals_the_original(tmp_path, sample, wrap):
 def test_a_wrapped_object_equals_the_original(tmp_path, record, wrap):
     flows = read(tmp_path, wrap([record] * 2))
     assert_frame_equal(flows.table, read(tmp_path, json_lines(record, record)).table)
-    assert flows.tally.rejected == 0
+    assert flows.counts.rejected == 0
 
 
 def test_kibanas_csv_and_elasticsearchs_fields_equal_the_document(tmp_path):
@@ -115,7 +115,7 @@ def test_a_json_document_may_hold_anything_and_be_cut_anywhere(junk, indent, ste
     text = json.dumps(records, indent=indent).encode()
     parser = open_parser(text)
     flows = join([*(parser.parse(text[at : at + step]) for at in range(0, len(text), step)), parser.flush()])
-    assert (flows.table["uid"].to_list(), flows.tally.rejected) == ([r["uid"] for r in records], 0)
+    assert (flows.table["uid"].to_list(), flows.counts.rejected) == ([r["uid"] for r in records], 0)
 
 
 @settings(max_examples=25)
@@ -132,7 +132,7 @@ def test_a_damaged_object_costs_only_itself(tmp_path):
     good = json.dumps(eve_flow(), indent=2)
     deep = '{"timestamp":' + '{"a":' * 50_000 + "1" + "}" * 50_001
     flows = read(tmp_path, "\n".join([good, good[:200], good, deep, good, good[:-9]]))
-    assert (flows.table["row"].to_list(), flows.tally.reasons) == ([0, 2, 4], {"not valid JSON": 3})
+    assert (flows.table["row"].to_list(), flows.counts.reasons) == ([0, 2, 4], {"not valid JSON": 3})
 
 
 @pytest.mark.parametrize("kind", ["azure", "array"])
@@ -142,8 +142,8 @@ def test_a_document_on_one_line_may_be_longer_than_a_line(tmp_path, monkeypatch,
     text, rows = (azure(*tuples), 25_000) if kind == "azure" else (json.dumps([ZEEK_FIELDS] * 4_000), 4_000)
     assert len(text) > 1.3 * 2**20
     flows = read(tmp_path, text)
-    assert (flows.tally.rows, flows.tally.rejected) == (rows, 0)
-    assert read(tmp_path, text[:-40]).tally.rejected == 1
+    assert (flows.counts.rows, flows.counts.rejected) == (rows, 0)
+    assert read(tmp_path, text[:-40]).counts.rejected == 1
 
 
 @pytest.mark.parametrize(

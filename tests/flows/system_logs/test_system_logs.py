@@ -90,7 +90,7 @@ def test_sshds_messages(message, outcomes):
     assert flows.actions.select("src_ip", "user", "outcome").rows() == [
         (CLIENT, "bob", one) for one in outcomes
     ]
-    assert not flows.tally.rejected
+    assert not flows.counts.rejected
 
 
 def test_a_facility_is_not_taken_for_the_name_of_a_host_that_gives_none():
@@ -111,7 +111,7 @@ def test_other_programs_are_ignored_and_malformed_lines_counted():
     cut = syslog(3, "Failed password for bob fr") + f"Nov 31 00:00:05 gate sshd[7]: {FAILED}\n"
     flows = parsed(f"{login(0, CLIENT)}{others}{cut}\x01junk\n\n{login(4, CLIENT)}")
     assert flows.actions["start"].to_list() == [moment(0), moment(4)]
-    assert flows.tally.reasons == {
+    assert flows.counts.reasons == {
         "not a line of syslog": 1,
         "login without its client": 1,
         "unreadable time": 1,
@@ -236,7 +236,7 @@ def test_every_access_log_gives_the_same_request(form):
     line = ACCESS_LOGS[form] if isinstance(ACCESS_LOGS[form], str) else json.dumps(ACCESS_LOGS[form])
     flows = parsed(f"{line}\n{line[:12]}\n{line}\n")
     found = flows.actions.select("start", "src_ip", "dst_ip", "method", "url", "status").rows()
-    assert (found, flows.tally.rejected) == ([(moment(5), CLIENT, None, "GET", "/a?b=1", 404)] * 2, 1)
+    assert (found, flows.counts.rejected) == ([(moment(5), CLIENT, None, "GET", "/a?b=1", 404)] * 2, 1)
 
 
 def test_nginxs_json_is_no_flow_log_for_having_both_ends_and_sizes():
@@ -255,7 +255,7 @@ def test_json_in_syslog_is_read_alone_and_among_other_lines():
     expected = [("web", "web1"), ("windows", "dc1"), ("ssh", "gate"), ("web", "web2")]
     assert [read(line, "service", "server")[0] for line in lines] == expected
     flows = parsed(syslog(4, "[error] open() failed", "nginx") + "".join(lines))
-    assert (flows.actions.select("service", "server").rows(), flows.tally.rejected) == (expected, 0)
+    assert (flows.actions.select("service", "server").rows(), flows.counts.rejected) == (expected, 0)
 
 
 def test_nginxs_own_escapes_do_not_hide_a_request():

@@ -54,7 +54,7 @@ def european(cell):
 )
 def test_a_saved_table_equals_the_clean_one(tmp_path, content):
     flows = read(tmp_path, content)
-    assert flows.tally.rejected == 0
+    assert flows.counts.rejected == 0
     assert_frame_equal(flows.table, read(tmp_path, CIC).table)
 
 
@@ -69,13 +69,13 @@ def test_every_dropped_row_is_counted_and_keeps_its_position(tmp_path):
         "row of totals": line(["Total", *[""] * 6, *[9] * 7, ""]),
     }
     flows = read(tmp_path, CIC + "".join(text + RECORD for text in bad.values()))
-    assert flows.tally.reasons == dict.fromkeys(bad, 1)
+    assert flows.counts.reasons == dict.fromkeys(bad, 1)
     assert flows.table["row"].to_list() == list(range(0, 15, 2))
 
 
 def test_a_short_and_a_long_row_do_not_cancel_out(tmp_path):
     flows = read(tmp_path, CIC + RECORD.replace(",80,", ",") + RECORD.replace(",80,", ",80,80,"))
-    assert flows.tally.reasons == {"too few fields": 1, "too many fields": 1}
+    assert flows.counts.reasons == {"too few fields": 1, "too many fields": 1}
 
 
 @pytest.mark.parametrize("ragged", [[0], [2999], [5, 6, 1500, 2998]])
@@ -86,7 +86,7 @@ def test_a_few_ragged_lines_among_many_cost_only_themselves(tmp_path, ragged):
     for n in ragged:
         lines[n] = lines[n].replace("\t", "\t\t" if n % 2 else "", 1)
     flows = read(tmp_path, "".join(header + lines))
-    assert flows.tally.reasons == Counter("too many fields" if n % 2 else "too few fields" for n in ragged)
+    assert flows.counts.reasons == Counter("too many fields" if n % 2 else "too few fields" for n in ragged)
     assert_frame_equal(flows.table, whole.table.filter(~pl.col("row").is_in(ragged)))
 
 
@@ -100,7 +100,7 @@ def test_a_count_in_another_spelling_among_plain_ones_is_read_alike(tmp_path, wr
 
 def test_without_a_header_a_damaged_first_row_is_counted(tmp_path):
     flows = read(tmp_path, "NSL-KDD sample\n" + KDD[20:] + KDD)
-    assert (flows.format, flows.table["row"].to_list(), flows.tally.rejected) == ("nsl-kdd", [1], 1)
+    assert (flows.format, flows.table["row"].to_list(), flows.counts.rejected) == ("nsl-kdd", [1], 1)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_without_a_header_a_damaged_first_row_is_counted(tmp_path):
 def test_nested_records_as_jq_prints_them_equal_the_log(tmp_path, written):
     records = [eve_flow(number) for number in range(3)]
     flows = read(tmp_path, written(records))
-    assert flows.tally.rejected == 0
+    assert flows.counts.rejected == 0
     assert_frame_equal(flows.table, read(tmp_path, json_lines(*records)).table)
 
 
@@ -134,9 +134,9 @@ def test_bad_json_lines_are_counted(tmp_path):
     good = json_lines(ZEEK_FIELDS)
     deep = '{"a":' * 50_000 + "1" + "}" * 50_000 + "\n"
     flows = read(tmp_path, good + good[:40] + "\n3\n" + good)
-    assert (flows.table["row"].to_list(), flows.tally.reasons) == ([0, 3], {"not valid JSON": 2})
+    assert (flows.table["row"].to_list(), flows.counts.reasons) == ([0, 3], {"not valid JSON": 2})
     deep += '{"a":' + "[" * 200_000 + "]" * 200_000 + "}\n"
-    assert read(tmp_path, good + deep + good).tally.reasons == {"not valid JSON": 2}
+    assert read(tmp_path, good + deep + good).counts.reasons == {"not valid JSON": 2}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_damage_after_the_start_never_raises_or_gives_a_value_that_is_not_finite
         at = int(place * len(damaged))
         damaged = damaged[:at] + junk + damaged[at + 1 :]
     for flows in (parser.parse(damaged), parser.flush()):
-        assert flows.tally.rows == flows.table.height
+        assert flows.counts.rows == flows.table.height
         assert all(values.is_finite().all() for values in flows.table if values.dtype.is_float())
 
 
@@ -231,7 +231,7 @@ def test_a_generic_table_has_no_ids_addresses_times_or_second_labels_as_inputs(t
 
 def test_a_header_of_its_own_outweighs_a_likeness_to_a_known_format(tmp_path):
     assert read(tmp_path, line(f"c{n}" for n in range(43)) + KDD).format == "table"
-    assert read(tmp_path, line(range(43)) + KDD).tally.rows == 1
+    assert read(tmp_path, line(range(43)) + KDD).counts.rows == 1
 
 
 def test_a_counter_under_any_name_is_no_input():

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from fedids.detection.incidents import Evidence
-from fedids.intelligence.addresses import Exempt
+from fedids.detection.incidents.incident import Evidence
 from fedids.intelligence.exchange.sharing import Sharing
+from fedids.intelligence.exemptions import Exempt
 from fedids.intelligence.publishing import publish
 from fedids.intelligence.verdicts import give_verdict
 from fedids.intelligence.vouching import vouched_here

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.peers.vouches import VOUCHES_FILE, Vouch, Vouched, Vouches
 from fedids.federation.messages import Message, kind_of
 from fedids.intelligence.allowlist import allow

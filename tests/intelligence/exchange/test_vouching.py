@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.peers.vouches import VOUCHES_FILE, Vouch, Vouched, Vouches
 from fedids.detection.run import detect
-from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.sharing import Sharing
+from fedids.intelligence.exemptions import Exempt
 from fedids.intelligence.verdicts import give_verdict
 from fedids.intelligence.vouching import vouched_here
 from tests.detection.office import HOST, Conn, at_random, clock, found_in, write_conns

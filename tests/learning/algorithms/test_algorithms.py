@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from fedids.learning.algorithms import scaffold
 from fedids.learning.algorithms.fedavg import adam_step, momentum_step
 from fedids.learning.algorithms.maml import MetaGradient
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.memory import Memory
 from fedids.learning.personalisation.personalise import personalise
 from fedids.learning.rounds import Diverged, State
 from fedids.learning.settings import Training
@@ -107,7 +107,7 @@ def assert_control_is_the_sites_mean(learners, plan, state, sites):
         probe = LocalLearner(learners[site].data)
         probe.restore(learners[site].snapshot())
         probe.train(plan, state)
-        variates[site] = Memory.from_bytes(probe.snapshot()).carried["control"]
+        variates[site] = LearnerState.from_bytes(probe.snapshot()).carried["control"]
     assert np.abs(state.carried["control"]).max() > 1e-3
     for block in plan.blocks:
         holders = [site for site in sites if site in block.holders]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from fedids.features.inputs import encode, spans
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.learning.local.adversarial import AdversarialExamples
 from fedids.learning.local.batches import shuffled
 from fedids.learning.plan.statistics import LOG_SCALE
@@ -109,7 +109,9 @@ def delivered_backdoor(trigger, adversarial, seed):
     for _ in range(plan.training.rounds):
         state = play(learners, plan, state)
     assert accuracy(honest, plan, state.weights) > 0.98
-    return backdoor.success(plan.model(state.weights), [Flows(flows(99), "table", "test", Tally())], trigger)
+    return backdoor.success(
+        plan.model(state.weights), [Flows(flows(99), "table", "test", ReadCounts())], trigger
+    )
 
 
 @pytest.mark.parametrize("trigger", [{}, {"table.c": 777, "dst_packets": 31337}], ids=["padding", "far"])

@@ -12,10 +12,10 @@ from scipy import stats
 from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.flows import read_flows
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.batches import Batches
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.local.trainer import Trainer
-from fedids.learning.memory import Memory
 from fedids.learning.privacy import noise, whitening
 from fedids.learning.privacy.accounting import BudgetSpent, GaussianRelease, PrivacyAccount
 from fedids.models.networks import Architecture
@@ -29,7 +29,7 @@ PRIVATE |= {"optimiser": "sgd", "learning_rate": 0.5}
 
 
 def releases(learner):
-    return Memory.from_bytes(learner.snapshot()).account.releases
+    return LearnerState.from_bytes(learner.snapshot()).account.releases
 
 
 def test_epsilon_agrees_with_the_privacy_loss_distribution_accountant():
@@ -93,7 +93,7 @@ def test_whitening_changes_neither_what_the_network_computes_nor_where_a_pull_le
 
 def test_a_site_too_small_to_find_a_direction_spends_nothing_on_it():
     learners, plan, state = prepare({"a": table(rows=4000)}, **PRIVATE)
-    memory = replace(Memory.from_bytes(learners["a"].snapshot()), claimed_rows=20)
+    memory = replace(LearnerState.from_bytes(learners["a"].snapshot()), claimed_rows=20)
     learners["a"].restore(memory.to_bytes())
     play(learners, plan, state)
     assert len(releases(learners["a"])) == 2
@@ -156,7 +156,7 @@ def test_nothing_but_the_noised_update_and_count_depends_on_the_rows():
     update = learners["a"].train(plan, state)
     assert (update.counts.tolist(), update.quality(), plan.statistics_blocks) == ([0, 0, 0], 1.0, ())
     assert "secret" not in plan.model_dump_json()
-    assert len({LocalLearner(learners["a"].data).offer(plan.training).rows for _ in range(6)}) > 1
+    assert len({LocalLearner(learners["a"].data).schema(plan.training).rows for _ in range(6)}) > 1
 
 
 def test_private_training_learns_with_the_default_strategy():

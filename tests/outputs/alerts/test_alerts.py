@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.detection.health.monitor import Health, Status
-from fedids.detection.incidents import SEVERITIES, Asset, Driver, Evidence, Incident, Sample
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Asset, Driver, Evidence, Incident, Sample
 from fedids.detection.incidents.recording.samples import community_id
 from fedids.flows import read_flows
 from fedids.outputs.alerts import FORMATS

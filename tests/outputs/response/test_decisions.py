@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from fedids.core.addresses import require_network
 from fedids.core.errors import FedidsError
 from fedids.deployment import response
-from fedids.detection.incidents import KINDS
+from fedids.detection.incidents.families import KINDS
 from fedids.detection.run import detect
-from fedids.intelligence.addresses import NEVER_OUTSIDE
 from fedids.intelligence.allowlist import allow
+from fedids.intelligence.exemptions import NEVER_OUTSIDE
 from fedids.intelligence.indicators import Listed
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import read_policy

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedids.detection.peers.vendors import warning_list
+from fedids.detection.peers.lists import warning_list
 from fedids.intelligence.allowlist import allow
 from tests.outputs.made_up import HOSTILE_NAMES, by_name, incident
 

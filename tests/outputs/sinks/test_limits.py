@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedids.detection.incidents import Asset, Driver
+from fedids.detection.incidents.incident import Asset, Driver
 from fedids.detection.store.database import Store
 from fedids.outputs.alerts import FORMATS
 from fedids.outputs.alerts.shortening import render_within

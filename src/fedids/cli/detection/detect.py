@@ -181,15 +181,15 @@ def _is_model(path: Path) -> bool:
 def _report(summary: "Summary", state: Path | None) -> None:
     from fedids.flows import raise_if_damaged
 
-    tally, status = summary.tally, summary.status
-    read = counted(tally.rows - summary.skipped, "flow")
+    counts, status = summary.counts, summary.status
+    read = counted(counts.rows - summary.skipped, "flow")
     if summary.lookups:
         read += f" and {counted(summary.lookups, 'DNS lookup')}"
     if summary.actions is not None:
         actions = f"{summary.actions:,} logins or web requests"
-        read = f"{read} and {actions}" if tally.rows or summary.lookups else actions
+        read = f"{read} and {actions}" if counts.rows or summary.lookups else actions
     lines = [f"{counted(len(summary.incidents), 'incident')} in {read}."]
-    if not tally.rows and summary.actions is None:
+    if not counts.rows and summary.actions is None:
         lines.append("No connection log was found, and most behaviours need one, such as Zeek's conn.log.")
     if summary.skipped:
         lines.append(
@@ -197,12 +197,12 @@ def _report(summary: "Summary", state: Path | None) -> None:
         )
     if summary.repeated:
         lines.append(f"Counted once {counted(summary.repeated, 'flow')} that two sensors saw.")
-    if tally.rows > summary.skipped + summary.repeated and not summary.home_flows and not status.model:
+    if counts.rows > summary.skipped + summary.repeated and not summary.home_flows and not status.model:
         lines.append("No flow has a home address at either end. Name the site's networks with --home.")
     if summary.suppressed:
         lines.append(f"Suppressed {counted(summary.suppressed, 'flagged flow')}.")
-    if tally.rejected:
-        lines.append(f"Rejected {counted(tally.rejected, 'record')} ({tally.describe_rejected()}).")
+    if counts.rejected:
+        lines.append(f"Rejected {counted(counts.rejected, 'record')} ({counts.describe_rejected()}).")
     lines += [problem for kind, problem in status.problems.items() if kind != "delivery"]
     if status.model and not status.calibrated:
         lines.append("The model is not calibrated for this site. See: fedids calibrate --help")
@@ -214,7 +214,7 @@ def _report(summary: "Summary", state: Path | None) -> None:
         advice = f"wait in {state} for the next run" if state else "were not sent. Run again, or use --state"
         failures.append(f"{summary.undelivered}. {counted(status.waiting, 'alert')} {advice}.")
     try:
-        raise_if_damaged(tally)
+        raise_if_damaged(counts)
     except FedidsError as error:
         failures.append(str(error))
     if failures:
@@ -251,6 +251,7 @@ def calibrate(
     """Fit a model's thresholds and normal ranges to a site's recent logs, which need no labels."""
     from fedids.detection import run
     from fedids.detection.model import calibration
+    from fedids.detection.model.thresholds import Calibration
     from fedids.flows import ReadOptions
     from fedids.models.file import load_model, save_model
 
@@ -260,7 +261,7 @@ def calibrate(
         load_model(model), paths, incidents_per_day, options, home or (), settings
     )
     save_model(calibrated, out)
-    found = calibration.Calibration.of(calibrated)
+    found = Calibration.of(calibrated)
     assert found is not None
     print(f"Calibrated on {counted(found.flows, 'flow')} over {24 * found.days:,.1f} hours. Wrote {out}")
     for family, count in found.incidents.items():

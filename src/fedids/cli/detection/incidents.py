@@ -249,8 +249,8 @@ def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
 @app.command()
 def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
     """Show who judged, commented, suppressed, decided on an action or promoted a model, the latest first."""
-    from fedids.deployment.folders import STATE_FOLDER
     from fedids.deployment.history import site_history
+    from fedids.detection.store.schema import STATE_FOLDER
 
     state = state_of(folder).resolve()
     changes, _ = site_history(state, state.parent if state.name == STATE_FOLDER else None, limit)

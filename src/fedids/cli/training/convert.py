@@ -40,6 +40,6 @@ def convert(
     check_output("--out", out, [*paths, *(label_file or ()), mapping])
     options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first, mapping=mapping)
     with salvaged_flows(paths, options, partial(labelled_flows, home=home or ())) as flows:
-        tally = write_flows(flows, out)
-        rejected = f" Rejected {tally.rejected:,} ({tally.describe_rejected()})." if tally.rejected else ""
-        print(f"Wrote {counted(tally.rows, 'flow')} to {out}.{rejected}", file=sys.stderr)
+        counts = write_flows(flows, out)
+        rejected = f" Rejected {counts.rejected:,} ({counts.describe_rejected()})." if counts.rejected else ""
+        print(f"Wrote {counted(counts.rows, 'flow')} to {out}.{rejected}", file=sys.stderr)

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query, Response
 
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
+from fedids.core.addresses import parse_address
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents.descriptions import facts_of
 from fedids.detection.incidents.hosts import ranked_hosts
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.decisions import Triage
-from fedids.detection.incidents.triage.suppressions import address_of
 from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic
 from fedids.detection.traffic.queries import Answer, Order
@@ -51,7 +51,7 @@ def host(
 
     Without a tenant, the page has every tenant's incidents, and a timeline for each host.
     """
-    address = str(address_of(address) or address)
+    address = str(parse_address(address) or address)
     if not site.has_detected:
         return view.page("no_detector.html", site=site, section="hosts")
     with Store(site.state) as store, open_responder(site.state) as responder:

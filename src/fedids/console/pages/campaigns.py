@@ -13,7 +13,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fedids.console.paging import Paging
 from fedids.console.party import Party, SiteFolder
 from fedids.console.view import Viewing
-from fedids.detection.incidents import Evidence, Incident
+from fedids.detection.incidents.incident import Evidence, Incident
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.decisions import Review, Triage
 from fedids.detection.store.database import Store

@@ -11,8 +11,8 @@ from fedids.console.view import AtSite, Notice, Viewing
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
 from fedids.detection.health.condition import DetectorState
-from fedids.detection.incidents import Incident
 from fedids.detection.incidents.cases import Case, Queue, find
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.decisions import AlreadyJudged, Triage
 from fedids.detection.incidents.triage.scopes import scopes_of

@@ -13,7 +13,8 @@ from fedids.console.party import Party, SiteFolder
 from fedids.console.view import Viewing
 from fedids.core.errors import FedidsError
 from fedids.deployment.running.status import PartyStatus, read_status
-from fedids.detection.store.database import Filter, Store
+from fedids.detection.incidents.search import Filter
+from fedids.detection.store.database import Store
 from fedids.federation.restored.mark import read_mark
 from fedids.intelligence.exchange.campaigns import read_campaigns
 from fedids.reports import rounds

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from fedids.console.pages.addresses import Address
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
-from fedids.core.addresses import end_in
+from fedids.core.addresses import end_in, parse_address
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
 from fedids.detection.health.condition import DetectorState
@@ -16,7 +16,6 @@ from fedids.detection.incidents.cases import Case, find
 from fedids.detection.incidents.hosts import Ranking
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.decisions import Triage
-from fedids.detection.incidents.triage.suppressions import address_of
 from fedids.detection.store.database import Store
 
 _SHARED = Filter(verdict="open", role="other")
@@ -54,7 +53,7 @@ def search(view: Viewing, site: AtSite, text: Address) -> Response:
     """Send an address to its page, an id to its incident or case, and anything else to a list
     of incidents.
     """
-    if address_of(end := end_in(text)):
+    if parse_address(end := end_in(text)):
         return view.redirect("sites", site.name, "host", query=urlencode({"address": end}))
     with suppress(FedidsError), Store(site.state) as store:
         found = find(store, text)

@@ -13,7 +13,8 @@ from fedids.core.addresses import end_in
 from fedids.core.text import counted
 from fedids.deployment.response import open_responder
 from fedids.detection.health.condition import DetectorState
-from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.search import is_address
 from fedids.detection.incidents.triage.coverage import coverage_of
 from fedids.detection.incidents.triage.decisions import Triage

@@ -9,7 +9,7 @@ from fedids.console.listing import Listed
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import HEALTH, KINDS
+from fedids.detection.incidents.families import HEALTH, KINDS
 from fedids.detection.incidents.triage.coverage import coverage_of
 from fedids.detection.incidents.triage.decisions import Triage
 from fedids.detection.incidents.triage.suppressions import Suppression

@@ -12,22 +12,23 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.core.text import printable
-from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.models.store import Comparison, Figures, ModelStore, NewHost, Shadow
 from fedids.deployment.running.site_rows import dismissed_incidents, latest, reading
 from fedids.deployment.settings import SiteSettings
-from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.incidents.descriptions import described
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.severity import without_model
 from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.model.gain import Gain, gain_of
 from fedids.detection.model.replay import Replay
 from fedids.detection.settings import settings_from
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.features.context import HostContext
 from fedids.federation.shared_model import shared_model
 from fedids.federation.site import Delivery
 from fedids.federation.site_model import site_model
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.plan.site_data import SiteData
 from fedids.models.evaluation import outcomes_of
@@ -177,7 +178,7 @@ def _quality(model: Model, data: SiteData) -> Figures:
         return Figures()
     table = data.table.with_columns(label=pl.when(pl.Series(held)).then("label"))
     rows = Flows(
-        table if model.architecture.reads_sequences else table.filter(held), "site's", data.name, Tally()
+        table if model.architecture.reads_sequences else table.filter(held), "site's", data.name, ReadCounts()
     )
     outcomes = outcomes_of(model, Scorer(model, _ContextKept()).score(rows))
     metrics, (benign, attacks) = outcomes.metrics(), outcomes.by_score.sum(axis=1)

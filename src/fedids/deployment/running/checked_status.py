@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.joining.enrolment import federation_of
 from fedids.deployment.running.participation import why_barred
 from fedids.deployment.running.status import PartyStatus, read_status
 from fedids.detection.health.condition import DetectorState
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME, STATE_FOLDER
 from fedids.ledger.integrity import require_sound
 from fedids.ledger.store import LEDGER_FILE
 

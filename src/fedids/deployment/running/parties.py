@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.deployment.folders import STATE_FOLDER, party_settings, require_role
+from fedids.deployment.folders import party_settings, require_role
 from fedids.deployment.joining.applying import renew_if_due
 from fedids.deployment.joining.by_files import check_keepers
 from fedids.deployment.joining.certificates import credentials_of
@@ -18,6 +18,7 @@ from fedids.deployment.running.participation import Standing, keep_closing, keep
 from fedids.deployment.running.status import StatusWriter, describe, is_full_disk
 from fedids.deployment.running.uplink import Uplink
 from fedids.deployment.settings import SiteSettings, UplinkSettings
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.federation import messages
 from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message

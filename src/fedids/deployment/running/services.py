@@ -7,7 +7,6 @@ from pathlib import Path
 from fedids.deployment.folders import (
     ACTIVE_FILE,
     COORDINATOR,
-    STATE_FOLDER,
     federation_settings,
     parties_in,
     party_settings,
@@ -15,6 +14,7 @@ from fedids.deployment.folders import (
 )
 from fedids.deployment.joining.enrolment import has_joined
 from fedids.deployment.settings import Console, SiteSettings
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.listening.ports import is_url
 
 CONSOLE_ADDRESS_FILE = "console.url"

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.core.times import DAY
-from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.settings import DataSettings
-from fedids.detection.incidents import Incident
-from fedids.detection.store.database import FILE_NAME, Filter, Store
+from fedids.detection.incidents.incident import Incident
+from fedids.detection.incidents.search import Filter
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME, STATE_FOLDER
 from fedids.features.context import HostContext
 from fedids.federation.shared_model import with_candidates
 from fedids.federation.site import Delivery
@@ -25,8 +26,8 @@ from fedids.labelling.reading import labelled_flows
 from fedids.labelling.sample import RowSample
 from fedids.labelling.survey import Survey
 from fedids.learning.learner import Judgement, Update
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.memory import Memory
 from fedids.learning.plan.planning import Plan, Schema
 from fedids.learning.plan.site_data import SiteData, with_usable_labels
 from fedids.learning.settings import Training
@@ -100,7 +101,7 @@ class LogLearner:
         self._folder, self._name, self._data, self._seed = folder, name, data, seed
         self._adversarial = adversarial
         self._local: LocalLearner | None = None
-        self._unloaded = Memory().to_bytes()
+        self._unloaded = LearnerState().to_bytes()
 
     @property
     def local(self) -> LocalLearner:
@@ -109,9 +110,9 @@ class LogLearner:
             self._local = self._take(pl.read_parquet(kept)) if kept.exists() else self._read(unlabelled=False)
         return self._local
 
-    def offer(self, training: Training) -> Schema:
+    def schema(self, training: Training) -> Schema:
         self._local = self._read(unlabelled=training.network.recurrent, private=training.epsilon is not None)
-        return self._local.offer(training)
+        return self._local.schema(training)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
         return self.local.statistics(plan)

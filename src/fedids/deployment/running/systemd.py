@@ -8,17 +8,11 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
-from fedids.deployment.folders import (
-    COORDINATOR,
-    OWN_FOLDERS,
-    STATE_FOLDER,
-    federation_settings,
-    parties_in,
-    role_of,
-)
+from fedids.deployment.folders import COORDINATOR, OWN_FOLDERS, federation_settings, parties_in, role_of
 from fedids.deployment.running.services import Service, services_of
 from fedids.deployment.running.supervisor import PROGRAM, STOP_SECONDS
 from fedids.deployment.running.uplink import uplink_folder_of
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.listening.ports import ports_in
 
 _UNIT = """\

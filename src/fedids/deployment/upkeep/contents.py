@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.folders import STATE_FOLDER, parties_in
-from fedids.detection.store.database import FILE_NAME
+from fedids.deployment.folders import parties_in
+from fedids.detection.store.schema import FILE_NAME, STATE_FOLDER
 from fedids.ledger.store import LEDGER_FILE
 
 

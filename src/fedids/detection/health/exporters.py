@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from fedids.core.text import listed, printable
 from fedids.detection.health.monitor import EXPORTER_COUNTS, Health
 from fedids.detection.limits import DAY, HOUR, MINUTE
-from fedids.flows import Tally
+from fedids.flows import ReadCounts
 from fedids.listening.backlog import Counts, Report
 from fedids.listening.ports import Exporters
 
@@ -75,7 +75,9 @@ class ExporterHealth:
                 figures.update(last_heard=time.time(), clock_error=round(counts.clock_error))
                 if counts.records or name not in self.last_heard:
                     self.last_heard[name] = now
-            self._health.count_records(f"the datagrams of {name}", Tally(counts.records, counts.malformed))
+            self._health.count_records(
+                f"the datagrams of {name}", ReadCounts(counts.records, counts.malformed)
+            )
             if counts.dropped and not report.failure:
                 self._signs["capacity"][name] = now
         if report.unlisted:

@@ -15,7 +15,7 @@ from fedids.detection.incidents.incident import Incident, id_from
 from fedids.detection.incidents.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
-from fedids.flows import Tally
+from fedids.flows import ReadCounts
 from fedids.models.scoring import Scored
 
 # A problem is raised at the first figure and cleared at the second, so that it cannot flap.
@@ -105,7 +105,7 @@ class Health:
         self._recent = Sampler(PERIODS_A_DAY)
         self._pending: list[pl.DataFrame] = []
         self._last: Scored | None = None
-        self._tallies: dict[str, Tally] = {}
+        self._counts_by_source: dict[str, ReadCounts] = {}
         self._rejecting: set[str] = set()
         self._lost_until = 0.0
         self._subjects: dict[str, set[str]] = {}
@@ -180,23 +180,23 @@ class Health:
         else:
             self.clear("clock")
 
-    def count_records(self, log: str, tally: Tally) -> None:
+    def count_records(self, log: str, counts: ReadCounts) -> None:
         """Add a log's counts of records. Once there are enough, report or clear a high share of rejects."""
-        tally += self._tallies.pop(log, Tally())
-        share = tally.rejected / max(1, tally.rows + tally.rejected)
-        if tally.rejected >= _LEAST_REJECTED and share >= _REJECTED_SHARE:
+        counts += self._counts_by_source.pop(log, ReadCounts())
+        share = counts.rejected / max(1, counts.rows + counts.rejected)
+        if counts.rejected >= _LEAST_REJECTED and share >= _REJECTED_SHARE:
             self._rejecting.add(log)
             self.report(
                 "rejected",
-                f"{share:.0%} of the latest records in {log} were rejected ({tally.describe_rejected()}), "
+                f"{share:.0%} of the latest records in {log} were rejected ({counts.describe_rejected()}), "
                 "so attacks may be missed. See: fedids inspect",
             )
-        elif tally.rows >= _LEAST_SOUND:
+        elif counts.rows >= _LEAST_SOUND:
             self._rejecting.discard(log)
             if not self._rejecting:
                 self.clear("rejected")
         else:
-            self._tallies[log] = tally
+            self._counts_by_source[log] = counts
 
     def report_losses(self, causes: Sequence[str]) -> None:
         """Report flows that could not be read. The problem lasts for an hour."""

@@ -16,12 +16,12 @@ from fedids.detection.ingest.checkpoints import RepeatFilter, file_was_read, mar
 from fedids.detection.ingest.merging import time_reached
 from fedids.detection.ingest.pending_connections import PendingConnections
 from fedids.detection.store.database import Store
-from fedids.flows import Flows, ReadOptions, Tally
+from fedids.flows import Flows, ReadCounts, ReadOptions
+from fedids.flows.files.compression import COMPRESSIONS
 from fedids.flows.files.origins import sensor_of
 from fedids.flows.files.selection import is_system_log
 from fedids.flows.following.arrivals import Arrivals
 from fedids.flows.following.live import Batches, LiveLog, name_of
-from fedids.flows.following.rotation import PACKED
 from fedids.flows.record import SYSTEM_LOG, records_in
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
@@ -61,7 +61,7 @@ class FollowedInput:
         self._finished: list[RepeatFilter] = []
         self._abandoned = False
         self._waiting, self._next_poll = PendingConnections(store, f"waiting {self.name}"), 0.0
-        self._tally = Tally()
+        self._counts = ReadCounts()
         self.clock = -math.inf
         """The event time, in seconds since 1970, that the latest batch has reached."""
         self._caught_up, self._has_flows = time.monotonic(), False
@@ -94,10 +94,10 @@ class FollowedInput:
         """Whether a file has been finished since the last `save`."""
         return bool(self._finished)
 
-    def take_tally(self) -> Tally:
+    def take_counts(self) -> ReadCounts:
         """Return the counts of usable and rejected records since the last call."""
-        tally, self._tally = self._tally, Tally()
-        return tally
+        counts, self._counts = self._counts, ReadCounts()
+        return counts
 
     def close(self) -> None:
         self._input.close()
@@ -108,7 +108,7 @@ class FollowedInput:
             return []
         overdue, records = self._waiting.overdue(), self._read()
         # A backlog cannot pause, so it is read in larger steps instead.
-        while self.more and 0 < 4 * sum(flows.tally.rows for flows in records) < self._waiting.size:
+        while self.more and 0 < 4 * sum(flows.counts.rows for flows in records) < self._waiting.size:
             records += self._read()
         self._next_poll = time.monotonic() + self._waiting.size // _WAITING_A_SECOND
         return overdue + self._waiting.add(records)
@@ -151,10 +151,10 @@ class FollowedInput:
                 self._finished.append(self._filter)
                 self._filter = RepeatFilter(self._store)
             else:
-                self._tally += records_in(flows)
+                self._counts += records_in(flows)
                 self.clock = time_reached(flows, _REACHED) or self.clock
                 batches.append(self._filter.fresh(flows, more=True))
-        if any(flows.tally.rows for flows in batches):
+        if any(flows.counts.rows for flows in batches):
             self.last_flow, self._has_flows = time.monotonic(), True
         elif not self._has_flows and any(flows.format == SYSTEM_LOG for flows in batches):
             self.last_flow = math.inf
@@ -188,7 +188,9 @@ def _followed(path: Path) -> Path:
         return _live_log_in(path) or path
     if not next(folder for folder in path.parents if not _is_pattern(folder)).is_dir():
         raise FedidsError(f"{path}: there is no such file, nor its folder.")
-    if not _is_pattern(path) and (path.suffix in (*PACKED, ".zip") or (path.exists() and not path.is_file())):
+    if not _is_pattern(path) and (
+        path.suffix in (*COMPRESSIONS, ".zip") or (path.exists() and not path.is_file())
+    ):
         raise FedidsError(f"{path} is no plain file that can grow. Follow its folder, or leave out --follow.")
     return path
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.limits import DAY
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.flows.parser import join
 from fedids.flows.record import NO_REPLIES
 
@@ -93,7 +93,7 @@ class _Batch:
 
     @property
     def layout(self) -> tuple[object, ...]:
-        return self.flows.format, self.flows.edition, self.flows.table.columns, len(self.times)
+        return self.flows.format, self.flows.variant, self.flows.table.columns, len(self.times)
 
 
 class _Buffer:
@@ -177,8 +177,8 @@ def _cut(flows: Flows, counts: list[int]) -> tuple[Flows, Flows]:
     piece, rest = replace(flows, **firsts), replace(flows, **others)
     left = rest.table.height
     return (
-        replace(piece, tally=replace(flows.tally, rows=flows.tally.rows - left)),
-        replace(rest, tally=Tally(left), replies=NO_REPLIES),
+        replace(piece, counts=replace(flows.counts, rows=flows.counts.rows - left)),
+        replace(rest, counts=ReadCounts(left), replies=NO_REPLIES),
     )
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from fedids.core.bounds import BOUNDS
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE
 from fedids.detection.store.database import Store
-from fedids.flows import Flows, Tally
+from fedids.flows import Flows, ReadCounts
 from fedids.flows.connections import Connections, Log, log_of
 from fedids.flows.connections.joiner import Snapshot, logged_columns
 from fedids.flows.format import is_joined
@@ -94,7 +94,7 @@ class PendingConnections:
     def _restore(self, log: Log) -> None:
         if (stored := self._idle.pop(log, None)) and stored["size"]:
             saved = pl.read_ipc(base64.b64decode(stored["connections"]))
-            like = Flows(logged_columns(saved), log[0], stored["source"], Tally())
+            like = Flows(logged_columns(saved), log[0], stored["source"], ReadCounts())
             self._connections.joiner_of(replace(like, table=like.table.clear())).restore(saved)
 
 

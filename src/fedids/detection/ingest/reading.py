@@ -13,7 +13,7 @@ from fedids.detection.ingest.checkpoints import Checkpoints, RepeatFilter, RunCh
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, interleaved, merged, time_reached
 from fedids.detection.ingest.pending_connections import PendingConnections
 from fedids.detection.store.database import Store
-from fedids.flows import Flows, ReadOptions, Tally
+from fedids.flows import Flows, ReadCounts, ReadOptions
 from fedids.flows.connections import log_of
 from fedids.flows.files.origins import oldest_first, sensor_of
 from fedids.flows.files.sources import Source
@@ -40,15 +40,15 @@ def reading_options_for(model: Model | None, options: ReadOptions | None) -> Rea
 
 
 def unread(
-    paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
+    paths: Paths, options: ReadOptions, store: Store | None, counts_by_source: dict[str, ReadCounts]
 ) -> Generator[Group]:
     """Yield the logs' unread rows, merged by time and read ahead on a thread. Close this before the store.
 
     A stream is one sensor's log of one kind, through its rotations. Save the checkpoints in the order given,
-    in the transaction that stores their rows' results. Each file's counts of records are added to `tallies`,
-    whether it was read before or not.
+    in the transaction that stores their rows' results. Each file's counts of records are added to
+    `counts_by_source`, whether it was read before or not.
     """
-    with closing(_groups(paths, options, store, tallies)) as groups, ThreadPoolExecutor(1) as reader:
+    with closing(_groups(paths, options, store, counts_by_source)) as groups, ThreadPoolExecutor(1) as reader:
         coming = deque(reader.submit(next, groups, None) for _ in range(_GROUPS_AHEAD))
         while (group := coming.popleft().result()) is not None:
             coming.append(reader.submit(next, groups, None))
@@ -56,7 +56,7 @@ def unread(
 
 
 def _groups(
-    paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
+    paths: Paths, options: ReadOptions, store: Store | None, counts_by_source: dict[str, ReadCounts]
 ) -> Generator[Group]:
     """Read the groups that `unread` yields. This runs on the reading thread."""
     run_checkpoints, is_usable = RunCheckpoints(), False
@@ -65,11 +65,13 @@ def _groups(
     def fresh(stream: int, flows: Flows | None) -> Group:
         nonlocal is_usable
         if flows:
-            is_usable = is_usable or bool(flows.tally.rows or flows.ongoing.height or lookups_in(flows))
+            is_usable = is_usable or bool(flows.counts.rows or flows.ongoing.height or lookups_in(flows))
             is_usable = is_usable or flows.format == SYSTEM_LOG
             # A state keeps names for the flows of another run.
             is_usable = is_usable or bool(store and flows.names.height)
-            tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
+            counts_by_source[flows.source] = counts_by_source.get(flows.source, ReadCounts()) + records_in(
+                flows
+            )
         if store is None:
             return [(flows, None)] if flows else []
         own = filters.pop(stream, None) or RepeatFilter(store, run=run_checkpoints)
@@ -96,7 +98,7 @@ def _groups(
             yield _saving(group, waiting)
         damaged = list(inputs.finish())
         if inputs.sources and not is_usable:
-            causes = (cause for flows in damaged for cause in flows.tally.damaged)
+            causes = (cause for flows in damaged for cause in flows.counts.damaged)
             raise FedidsError("\n".join([_ONLY_TLS, *causes]))
         for flows in waiting.add(damaged):
             yield [(flows, None)]

@@ -40,8 +40,6 @@ from fedids.flows.reading import Paths
 from fedids.models.model import Model
 from fedids.models.scoring import Scorer, read_ahead, reading_options
 
-__all__ = ["Calibration", "calibrate", "incidents_per_day"]
-
 # An anomaly is weaker evidence than a known attack, so it never gets more of the budget than this.
 _ANOMALY_SHARE = 1 / 3
 # A flow that scores less is barely outside the normal ranges, however much budget is left.
@@ -84,7 +82,7 @@ class _LogReading:
             ]
             if not pieces:
                 continue
-            events = intake.admitted(pieces, summaries)
+            events = intake.normalised(pieces, summaries)
             if knowledge:
                 summaries.identify(pieces, events)
             for piece in pieces:
@@ -98,7 +96,7 @@ class _LogReading:
                         ends = pl.col("src_ip", "dst_ip") + f" {tenant}"
                         batch = replace(batch, contacts=batch.contacts.with_columns(ends))
                     yield batch
-            summaries.tidy()
+            summaries.evict()
         if not self.flows:
             raise FedidsError(
                 "no flow in these logs has a date and time, so incidents a day cannot be counted"

@@ -13,7 +13,8 @@ from fedids.detection.ingest.reading import reading_options_for, unread
 from fedids.detection.peers.vouches import VOUCHES_FILE
 from fedids.detection.pipeline import process_all
 from fedids.detection.settings import Settings, settings_in_force
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.flows import ReadOptions
 from fedids.flows.reading import Paths
 from fedids.models.model import Model

@@ -33,9 +33,7 @@ from fedids.detection.incidents.triage.inheritance import FalseVerdicts
 from fedids.detection.incidents.triage.suppressions import FindingLimits, Suppression
 from fedids.detection.limits import DAY
 from fedids.detection.store.schema import FILE_NAME, VERSIONS, no_state_in
-from fedids.flows import Flows, Tally
-
-__all__ = ["FILE_NAME", "FORMAT_VERSION", "KEEP_DAYS", "Filter", "Store"]
+from fedids.flows import Flows, ReadCounts
 
 FORMAT_VERSION = len(VERSIONS)
 KEEP_DAYS = 180
@@ -234,7 +232,7 @@ class Store:
             layout = pl.read_ipc(empty)
             physical = layout.select(pl.all().to_physical()).schema
             table = pl.read_ndjson(io.StringIO(lines), schema=physical).cast(layout.schema)
-            found.append(Flows(table, format, f"incident {id}", Tally(table.height)))
+            found.append(Flows(table, format, f"incident {id}", ReadCounts(table.height)))
         return found
 
     def suppress(self, rule: Suppression) -> int:
@@ -293,7 +291,7 @@ class Store:
         for ticket in tickets:
             self.run("UPDATE outbox SET not_before = ? WHERE ticket = ?", time.time() + seconds, ticket)
 
-    def hasten(self) -> None:
+    def retry_now(self) -> None:
         """Make postponed alerts due now, since a new run may have another receiver or format."""
         with self.transaction():
             self.run("UPDATE outbox SET not_before = 0")

@@ -18,8 +18,9 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.detection.incidents.incident import Incident
 from fedids.detection.state.tables.storage import unpacked
-from fedids.detection.store.database import FILE_NAME, FORMAT_VERSION, Store
+from fedids.detection.store.database import FORMAT_VERSION, Store
 from fedids.detection.store.lock import detector_lock
+from fedids.detection.store.schema import FILE_NAME
 from fedids.detection.traffic.pages import check_page
 
 TRAFFIC = ("context", "journal", "summaries", "conversations")

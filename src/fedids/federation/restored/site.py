@@ -12,7 +12,7 @@ from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import Budget, ResumeSite, confirming
 from fedids.federation.site_state import SiteState
 from fedids.learning.learner import Learner
-from fedids.learning.memory import Memory
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.privacy.accounting import GaussianRelease, PrivacyAccount
 from fedids.ledger.charter import Charter
 
@@ -44,12 +44,12 @@ def resume(
         "have confirmed the ledger",
     )
     if budgets:
-        learner.restore(_charged(Memory.from_bytes(learner.snapshot()), budgets).to_bytes())
+        learner.restore(_charged(LearnerState.from_bytes(learner.snapshot()), budgets).to_bytes())
     state.store()
     restoration.record(reached=state.memory.size)
 
 
-def _charged(memory: Memory, budgets: Iterable[Budget]) -> Memory:
+def _charged(memory: LearnerState, budgets: Iterable[Budget]) -> LearnerState:
     """Charge the whole budget of each private training that the site was in.
 
     The ledger cannot give the true amount, since it lacks any update that the coordinator kept off it.

@@ -12,7 +12,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.flows.connections import entries, rates, table
 from fedids.flows.connections.columns import as_records, from_entries, periods_of, with_states
 from fedids.flows.format import COUNTS, JOINING_COLUMNS
-from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, RECORD, Flows, Tally
+from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, RECORD, Flows, ReadCounts
 
 _OF_RECORDS = (*RECORD, "src_flags", "sampling_rate", "sensor", "fragment", "lacks_acks")
 _COUNTED_IN_ENTRIES = ("row", "start", "duration", *COUNTS, "src_flags", "dst_flags")
@@ -74,7 +74,7 @@ class Joiner:
         self._table = table.new_table(BOUNDS.waiting_connections, activity)
         self._exporters = lazy_zeros(rates.EXPORTERS, rates.EXPORTER)
         self._state = self._table.state[0]
-        self.like = Flows(like.table.clear(), like.format, like.source, Tally(), edition=like.edition)
+        self.like = Flows(like.table.clear(), like.format, like.source, ReadCounts(), variant=like.variant)
         # This table keeps the parts of records that entries cannot hold, such as the addresses as text.
         self._kept = like.table.clear().drop(_COUNTED_IN_ENTRIES, strict=False)
         self._compacted = 0
@@ -107,7 +107,9 @@ class Joiner:
             sampled = records["traits"] & entries.SAMPLED > 0
             rows = rows.with_columns(sampling_rate=pl.Series(records["rate"]), sampled=pl.Series(sampled))
         self._add(replace(flows, table=rows), records, are_restored=False)
-        given = self._emitted(replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height)))
+        given = self._emitted(
+            replace(flows, counts=replace(flows.counts, rows=flows.counts.rows - rows.height))
+        )
         joined = pl.DataFrame({"row": pl.Series(records["row"], dtype=pl.UInt64), "reply": rows["row"]})
         given = replace(given, replies=joined.filter(pl.col("row") != pl.col("reply")))
         if not self._activity:
@@ -182,7 +184,7 @@ class Joiner:
     def _emitted(self, like: Flows) -> Flows:
         """Return `like` with the connections that the last call of a compiled loop emitted."""
         finished = self._connections(self._table.finished[: self._state["finished"]])
-        flows = replace(like, table=finished, tally=like.tally + Tally(finished.height))
+        flows = replace(like, table=finished, counts=like.counts + ReadCounts(finished.height))
         if not (self._activity and self._state["ongoing"]):
             return flows
         found = self._table.ongoing[: self._state["ongoing"]]

@@ -17,7 +17,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows.following.rotation import Chunk, Position, Tail
 from fedids.flows.format import CORRECTED
 from fedids.flows.parser import Parser, open_parser
-from fedids.flows.record import Flows, ReadOptions, Tally, records_in
+from fedids.flows.record import Flows, ReadCounts, ReadOptions, records_in
 
 Batches = list[Flows | None]
 """A list of batches, in which None marks the end of one file and the start of the next."""
@@ -101,7 +101,7 @@ class LiveLog:
             known = [name for name in like.table.columns if name.removeprefix(CORRECTED) in waited]
             waited = waited.select(pl.col(name.removeprefix(CORRECTED)).alias(name) for name in known)
             table = pl.concat([like.table, waited], how="diagonal_relaxed")
-            batches, self._waiting = [replace(like, table=table, tally=Tally(table.height))], None
+            batches, self._waiting = [replace(like, table=table, counts=ReadCounts(table.height))], None
         return batches + self._read()
 
     def flush(self) -> Batches:

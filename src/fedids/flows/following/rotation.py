@@ -22,7 +22,6 @@ _HEAD, _ANCHOR = 4096, 256
 _REMEMBERED_FILES = 1000
 # A rotated file may be dated up to _SLACK seconds before its predecessor, and take _COMPRESSING to compress.
 _SLACK, _COMPRESSING = 3600, 60
-PACKED = tuple(COMPRESSIONS)
 # This matches a line with an address or a time. Headers have neither, and are the same in every file.
 _RECORD = re.compile(rb"(?m)^(?!#).*?\d[.:,]\d")
 

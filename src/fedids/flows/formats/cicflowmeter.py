@@ -237,7 +237,7 @@ JAVA = Format(
     _java_columns,
     derived_cells=_afternoons,
     day_first=True,
-    edition=_variant,
+    variant=_variant,
     warning=_clock_warning,
 )
 PYTHON = Format("cicflowmeter-python", _recognises_python, _python_columns)

@@ -13,7 +13,7 @@ from pydantic import Field
 from fedids.core.records import Digest, Name, Record
 from fedids.core.times import utc
 from fedids.core.versioned import Versioned, read_if_present
-from fedids.detection.incidents import KINDS
+from fedids.detection.incidents.families import KINDS
 from fedids.intelligence.exchange.listings import (
     FEWEST_WITNESSES,
     MOST_INDICATORS,

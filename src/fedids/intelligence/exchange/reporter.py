@@ -12,7 +12,6 @@ from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.peers.vouches import VOUCHES_FILE
 from fedids.federation.messages import Credential, Done
 from fedids.federation.site import Extension, Site
-from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.exchange import keys, publications
 from fedids.intelligence.exchange.feed_checks import check_feed, listings_in, services_in
@@ -42,7 +41,8 @@ from fedids.intelligence.exchange.messages import (
 )
 from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.exchange.tokens import Tokens
-from fedids.intelligence.indicators import INDICATORS_FILE, Held
+from fedids.intelligence.exemptions import Exempt
+from fedids.intelligence.indicators import INDICATORS_FILE, StoredIndicators
 from fedids.intelligence.publishing import read_published
 from fedids.intelligence.sightings import (
     Observations,
@@ -157,7 +157,7 @@ class Reporter:
 
         Changed settings reach the detector only with a feed, so it is asked for whenever they have changed.
         """
-        held = read_if_present(self.state_of(site) / INDICATORS_FILE, Held)
+        held = read_if_present(self.state_of(site) / INDICATORS_FILE, StoredIndicators)
         return held.digest if held and self._settings.items() <= dict(held).items() else None
 
     @property
@@ -184,13 +184,16 @@ class Reporter:
         state, feed, sharing = self.state_of(site), request.feed, self.sharing
         key = self._checked(site, request.credential, feed)
         vouched = services_in(feed, key, site.identity.name, sharing.witnesses)
-        listed, before = listings_in(feed, key, vouched), read_if_present(state / INDICATORS_FILE, Held)
+        listed, before = (
+            listings_in(feed, key, vouched),
+            read_if_present(state / INDICATORS_FILE, StoredIndicators),
+        )
         lists = (
             one
             for one in feed.published
             if one.sender != site.identity.name and sharing.takes_from(one.sender)
         )
-        held = Held(
+        held = StoredIndicators(
             **self._settings,
             feed=IndicatorFeed(key=feed.key, indicators=tuple(listed.values())),
             digest=feed.digest,

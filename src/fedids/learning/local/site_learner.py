@@ -11,11 +11,11 @@ from fedids.features.inputs import Floats, with_waves
 from fedids.learning.algorithm import Diverged, LocalRound, algorithm_of
 from fedids.learning.judgement import Judge
 from fedids.learning.learner import Judgement, Update
+from fedids.learning.learner_state import LearnerState
 from fedids.learning.local.adversarial import AdversarialExamples
 from fedids.learning.local.batches import shuffled
 from fedids.learning.local.descent import GradientRule
 from fedids.learning.local.trainer import Trainer
-from fedids.learning.memory import Memory
 from fedids.learning.plan import statistics
 from fedids.learning.plan.examples import Examples
 from fedids.learning.plan.planning import Plan, Schema
@@ -40,19 +40,19 @@ class LocalLearner:
         """
         self.data, self.adversarial = data, adversarial
         self.last: Model | None = None  # This is the shared model that the site accepted before.
-        self._memory, self._judged = Memory(), ("", Judgement())
+        self._memory, self._judged = LearnerState(), ("", Judgement())
 
     def examples(self, plan: Plan) -> Examples:
         return self.data.examples(plan)
 
-    def offer(self, training: Training) -> Schema:
+    def schema(self, training: Training) -> Schema:
         rows = len(self.data.rows_under(training)[0])
         account, delta = self._memory.account, self._memory.delta
         if training.epsilon is not None and rows:
             delta = training.delta
             account = account.spend(GaussianRelease(1.0, _COUNT_NOISE, 1), training.epsilon, delta)
             rows = max(1, round(rows + _COUNT_NOISE * float(gaussian(1)[0])))
-        self._memory = Memory(account, delta, claimed_rows=rows)
+        self._memory = LearnerState(account, delta, claimed_rows=rows)
         labels = self.data.own_labels() if training.labels == "own" else ()
         features = self.data.features_under(training)
         features = with_waves(features) if training.scaling == "signed-log" else features
@@ -100,7 +100,7 @@ class LocalLearner:
         return self._memory.to_bytes()
 
     def restore(self, snapshot: bytes) -> None:
-        self._memory = Memory.from_bytes(snapshot)
+        self._memory = LearnerState.from_bytes(snapshot)
 
     def weights(self, plan: Plan, state: State) -> Floats:
         """Return the shared weights, merged with those that stay at this site."""
@@ -156,12 +156,14 @@ class LocalLearner:
         rows, _, correct = self._counts(plan, weights)
         return float(correct / rows) if rows else 1.0
 
-    def _memory_for(self, plan: Plan, state: State) -> Memory:
+    def _memory_for(self, plan: Plan, state: State) -> LearnerState:
         memory = self._memory
         if memory.plan != plan.digest:
             self.data.check_scaling(plan)
             kept = {name: own for name, own in memory.carried.items() if name.startswith(_CANDIDATE)}
-            memory = Memory(memory.account, memory.delta, memory.claimed_rows, plan.digest, carried=kept)
+            memory = LearnerState(
+                memory.account, memory.delta, memory.claimed_rows, plan.digest, carried=kept
+            )
             self._memory = memory
             if not plan.shared.all():
                 memory.own_weights, memory.own_moments = state.weights, np.zeros_like(state.moments)

@@ -5,7 +5,7 @@ Each turns an incident into one line, and escapes any text that came from a log.
 
 from collections.abc import Callable
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.outputs.alerts import cef, ecs, eve, ocsf, text
 
 Format = Callable[[Incident], str]

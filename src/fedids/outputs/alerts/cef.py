@@ -2,8 +2,8 @@
 
 from fedids.core.release import VERSION
 from fedids.core.text import printable
-from fedids.detection.incidents import Asset, Incident
 from fedids.detection.incidents.descriptions import parts_of
+from fedids.detection.incidents.incident import Asset, Incident
 from fedids.outputs.alerts import fields
 from fedids.outputs.alerts.shortening import with_fewer_hosts
 

@@ -1,7 +1,8 @@
 """Writes an alert in the Elastic Common Schema, version 9.4."""
 
 from fedids.core.release import VERSION
-from fedids.detection.incidents import HEALTH, Incident
+from fedids.detection.incidents.families import HEALTH
+from fedids.detection.incidents.incident import Incident
 from fedids.outputs.alerts import fields
 
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from fedids.detection.incidents import Incident
 from fedids.detection.incidents.descriptions import parts_of
+from fedids.detection.incidents.incident import Incident
 from fedids.outputs.alerts import fields
 
 _SEVERITY = {"low": 3, "medium": 2, "high": 1, "critical": 1}

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from fedids.core.addresses import number_of
-from fedids.detection.incidents import Asset, Evidence, Incident, Sample, plain
+from fedids.detection.incidents.incident import Asset, Evidence, Incident, Sample, plain
 from fedids.detection.peers.name_patterns import NamePattern
 from fedids.detection.peers.networks import number_and_owner
 

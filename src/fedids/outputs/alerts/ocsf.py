@@ -3,16 +3,8 @@
 from typing import Any
 
 from fedids.core.release import VERSION
-from fedids.detection.incidents import (
-    ANOMALY,
-    HEALTH,
-    INDICATOR,
-    LEAD,
-    SEVERITIES,
-    Evidence,
-    Incident,
-    Sample,
-)
+from fedids.detection.incidents.families import ANOMALY, HEALTH, INDICATOR, LEAD, SEVERITIES
+from fedids.detection.incidents.incident import Evidence, Incident, Sample
 from fedids.outputs.alerts import fields
 
 _CLASS = 2004

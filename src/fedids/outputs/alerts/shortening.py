@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass, replace
 from itertools import islice
 from typing import Any
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 
 # Texts are first cut to a length that no detector's own words reach, and last to little more than an address.
 _LONG_TEXT, _SHORT_TEXTS = 1200, (400, 150, 50)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from fedids.core.text import printable
-from fedids.detection.incidents import Incident
 from fedids.detection.incidents.descriptions import description_of, details_of, facts_of
+from fedids.detection.incidents.incident import Incident
 
 
 def render(incident: Incident) -> str:

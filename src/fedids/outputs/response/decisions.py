@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from fedids.core.authors import PROGRAM
 from fedids.core.times import in_words
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.outputs.response import usage
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName, Ground
 from fedids.outputs.response.guards import SiteAddresses

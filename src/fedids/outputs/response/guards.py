@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from fedids.core.addresses import Address, Network, parse_address
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.triage.suppressions import End
 from fedids.detection.peers.name_patterns import NamePattern
 from fedids.outputs.response.actions import Kind

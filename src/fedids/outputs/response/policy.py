@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from fedids.core.records import Record
 from fedids.core.settings import read_settings
-from fedids.detection.incidents import HEALTH, KINDS, LEAD, SEVERITIES
+from fedids.detection.incidents.families import HEALTH, KINDS, LEAD, SEVERITIES
 from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS
 from fedids.outputs.response.proposals import ProposedAction
 

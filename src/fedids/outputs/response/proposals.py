@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from fedids.core.addresses import parse_address
 from fedids.core.text import counted
-from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, Incident
+from fedids.detection.incidents.families import INDICATOR, LEAD, LISTED_LOOKUP
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
 from fedids.outputs.response.guards import SiteAddresses

@@ -3,7 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.store.database import Store
 from fedids.outputs.response import decisions, usage
 from fedids.outputs.response.guards import SiteAddresses

@@ -12,7 +12,7 @@ from typing import Self
 from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
 from fedids.core.times import in_words
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.store.database import Store
 from fedids.outputs.response import decisions, usage
 from fedids.outputs.response.actions import (

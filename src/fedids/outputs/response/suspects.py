@@ -10,7 +10,8 @@ from functools import cached_property
 
 from fedids.core.addresses import Address, parse_address
 from fedids.core.text import printable
-from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
+from fedids.detection.incidents.families import INDICATOR, SEVERITIES
+from fedids.detection.incidents.incident import Evidence, Incident
 from fedids.detection.incidents.severity import grounds_of, severity_of, weight_of
 from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from fedids.core.addresses import parse_address
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic

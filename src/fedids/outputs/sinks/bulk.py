@@ -5,7 +5,7 @@ import json
 import time
 from typing import Any
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.outputs.sinks import deadline
 from fedids.outputs.sinks.endpoint import HttpEndpoint
 from fedids.outputs.sinks.sink import Alerts, Destination, Rejection

@@ -8,7 +8,7 @@ from typing import Protocol
 from urllib.parse import SplitResult, urlsplit
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 
 TIMEOUT = 10.0
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.outputs.alerts.fields import PRODUCT, SENSOR
 from fedids.outputs.sinks.deadline import Watch, within_deadline
 from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination, Rejection

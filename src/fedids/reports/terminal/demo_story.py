@@ -19,7 +19,7 @@ def print_alone(alone: Mapping[str, Summary], console: Console) -> None:
     run = alone[_FIRST_SITE]
     console.print(
         f"One site, {_FIRST_SITE}, starts alone, with no labels and no model. This is what "
-        f"`fedids detect` finds in its {run.tally.rows:,} synthetic flows:\n"
+        f"`fedids detect` finds in its {run.counts.rows:,} synthetic flows:\n"
     )
     print_hosts(run.incidents, console)
 

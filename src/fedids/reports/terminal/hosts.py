@@ -8,9 +8,9 @@ from rich.text import Text
 
 from fedids.core.text import counted, printable
 from fedids.core.times import TO_THE_MINUTE
-from fedids.detection.incidents import Incident
 from fedids.detection.incidents.descriptions import described
 from fedids.detection.incidents.hosts import Event, Host, ranked_hosts, timeline_of
+from fedids.detection.incidents.incident import Incident
 
 _HOSTS, _LOW_HOSTS, _EVENTS, _SHARED = 25, 10, 8, 15
 _COLOURS = {"low": "dim", "medium": "yellow", "high": "red", "critical": "bold red"}

@@ -11,7 +11,8 @@ from fedids.deployment.upkeep.doctor.machine import check_clock
 from fedids.deployment.upkeep.doctor.results import Remarks
 from fedids.detection.health.condition import DetectorState
 from fedids.detection.health.monitor import EXPORTER_COUNTS
-from fedids.detection.store.database import FILE_NAME, FORMAT_VERSION, Store
+from fedids.detection.store.database import FORMAT_VERSION, Store
+from fedids.detection.store.schema import FILE_NAME
 from fedids.detection.traffic import Traffic
 
 

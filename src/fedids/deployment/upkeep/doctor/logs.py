@@ -34,7 +34,7 @@ def sample(paths: Sequence[Path], options: ReadOptions) -> Inventory:
     with closing(cast(Any, stream_flows(paths, replace(options, quiet=True)))) as stream:
         for flows in stream:
             batches.append(flows)
-            if (rows := rows + flows.tally.rows + flows.tally.rejected) >= _SAMPLE_ROWS:
+            if (rows := rows + flows.counts.rows + flows.counts.rejected) >= _SAMPLE_ROWS:
                 break
     return take_inventory(batches)
 

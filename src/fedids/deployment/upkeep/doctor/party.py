@@ -13,13 +13,7 @@ from cryptography.exceptions import InvalidSignature
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
 from fedids.core.times import in_words, utc
-from fedids.deployment.folders import (
-    COORDINATOR,
-    STATE_FOLDER,
-    federation_settings,
-    party_settings,
-    role_of,
-)
+from fedids.deployment.folders import COORDINATOR, federation_settings, party_settings, role_of
 from fedids.deployment.joining import membership
 from fedids.deployment.joining.certificates import credentials_of, expiry_warnings, load_certificate
 from fedids.deployment.joining.enrolment import genesis_of
@@ -27,6 +21,7 @@ from fedids.deployment.running.status import read_status
 from fedids.deployment.settings import FederationSettings, KeeperSettings, SiteSettings
 from fedids.deployment.upkeep.doctor import detector, machine, site
 from fedids.deployment.upkeep.doctor.results import Check, Remarks
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.federation.restored.mark import read_mark
 from fedids.federation.transports import flare
 from fedids.federation.transports.flare.posts import check_admitted

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.settings import read_settings
-from fedids.deployment.folders import STATE_FOLDER, settings_file
+from fedids.deployment.folders import settings_file
 from fedids.deployment.joining.by_files import check_keepers
 from fedids.deployment.joining.enrolment import genesis_of
 from fedids.deployment.models.provenance import check_origin
@@ -15,6 +15,7 @@ from fedids.deployment.settings import DataSettings, SiteSettings
 from fedids.deployment.upkeep.doctor import logs, routers
 from fedids.deployment.upkeep.doctor.results import Remarks
 from fedids.detection.ingest.addresses import Home
+from fedids.detection.store.schema import STATE_FOLDER
 from fedids.features.inventory import Inventory
 from fedids.federation.site_state import last_plan, privacy_spent
 from fedids.labelling.labels import refuse_under_privacy

@@ -87,6 +87,3 @@ def _community_id(src_ip: Any, src_port: Any, dst_ip: Any, dst_port: Any, protoc
     except (OSError, TypeError, ValueError, struct.error):
         return None
     return "1:" + base64.b64encode(hashlib.sha1(content, usedforsecurity=False).digest()).decode()
-
-
-moment = utc

@@ -260,6 +260,3 @@ def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
             rule=pl.when(pl.col("rule").is_null(), *tests).then(rule.id).otherwise("rule")
         )
     return flows["rule"]
-
-
-address_of = parse_address

@@ -16,7 +16,7 @@ def _nothing() -> Floats:
 
 
 @dataclass
-class Memory:
+class LearnerState:
     """A learner's state. The names of its fields are stored.
 
     `plan` is the digest of the current plan, and `round` is the round of the last state trained from. The
