@@ -37,7 +37,8 @@ def write_state(folder):
         triage.assign(beacon.id, "analyst")
         triage.comment(beacon.id, "no such updater is installed")
         triage.judge(beacon.id, "true", "infiltration")
-        triage.suppress(Suppression("our own scanner", datetime(2100, 1, 1, tzinfo=UTC), "192.0.2.99"))
+        rule = Suppression("our own scanner", datetime(2100, 1, 1, tzinfo=UTC), "192.0.2.99")
+        triage.suppress(rule, confirmed=True)
         state.run("VACUUM")
     for path in folder.iterdir():
         if path.name != database.FILE_NAME:

@@ -364,7 +364,7 @@ def test_a_changed_application_is_refused_or_is_the_same(home, centre):
 def test_a_mistake_in_a_file_stops_nothing_and_sigterm_stops_everything(home, acme):
     children = children_of(acme)
     edit(home / "acme/core/keeper.toml", ("name =", "nmae ="))
-    acme.wait_for("it complains", lambda: "nothing changes until this is mended" in acme.log("acme"))
+    acme.wait_for("it complains", lambda: "nothing changes until this is repaired" in acme.log("acme"))
     assert children_of(acme) == children
     os.kill(acme.running["acme"].pid, signal.SIGTERM)
     assert acme.running["acme"].wait(60) == 0

@@ -113,7 +113,7 @@ def test_a_verdict_on_one_host_clears_no_other_and_one_on_the_case_clears_no_new
     assert sorted(one.host for one in site.day(*outbreak(hosts(1, 2, 3, 4)))) == hosts(2, 4)
     command("incidents", "mark", site.state, case["id"], "open")
     assert set(verdicts()) == {None}
-    with pytest.raises(FedidsError, match="no case that has the host"):
+    with pytest.raises(FedidsError, match="not a case that has the host"):
         command("incidents", "mark", site.state, case["id"], "false", "--host", HOST)
 
 

@@ -110,7 +110,7 @@ def test_a_state_of_format_1_can_be_searched_and_ranked(tmp_path):
         assert sweep.host in [host.address for host in Ranking(store).hosts(9)]
 
 
-@pytest.mark.parametrize(("version", "drawn"), [(2, 60), (3, 41), (4, 41)])
+@pytest.mark.parametrize(("version", "drawn"), [(2, 60), (3, 41), (4, 41), (5, 41)])
 def test_a_stored_state_opens_whole_and_its_beacon_goes_on(version, drawn, tmp_path):
     state = shutil.copytree(STORED / f"state-{version}", tmp_path / "state")
     with Store(state) as store:

@@ -41,7 +41,7 @@ def test_a_damaged_summary_is_told_by_all_and_costs_only_the_recent_traffic(file
     assert "fedids recover" in fedids("detect", attacked, "--state", file.parent, status=2).stderr
     with pytest.raises(FedidsError, match="damaged summary"):
         list(check_state(file.parent))
-    assert "recent traffic is lost" in fedids("recover", file.parent).stdout
+    assert "recent traffic are lost" in fedids("recover", file.parent).stdout
     with Store(file.parent) as store:
         assert store.count() == 202
     fedids("detect", attacked, "--state", file.parent)
