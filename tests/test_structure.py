@@ -54,6 +54,7 @@ def layer_of(module):
     return layers().index(module)
 
 
+@pytest.mark.slow
 def test_a_package_imports_only_those_before_it():
     upward = [(one, other) for one in MODULES for other in imports_of(one) if layer_of(other) > layer_of(one)]
     assert upward == []
@@ -77,6 +78,7 @@ def test_each_folder_of_tests_mirrors_one_of_the_source():
     assert [folder for folder in folders if not (SOURCE / folder).is_dir()] == []
 
 
+@pytest.mark.slow
 def test_every_module_says_what_it_is_for():
     assert [
         name for name, path in MODULES.items() if not ast.get_docstring(ast.parse(path.read_text()))
@@ -110,6 +112,7 @@ def test_the_sensor_asks_for_the_same_versions_and_no_training_library():
     assert not [name for name in sensor if name.startswith(("jax", "optax", "lightgbm", "scipy"))]
 
 
+@pytest.mark.slow
 def test_a_detector_imports_only_what_it_uses(tmp_path):
     script = "import sys, fedids.cli.main as cli\ntry: cli.main()\nfinally: print(*sys.modules)"
     run = ROOT / "tests/stored/run-1"

@@ -51,6 +51,7 @@ def routes(visitor, method):
     return {path.removeprefix(visitor.guard.root) for path in paths if method in paths[path]}
 
 
+@pytest.mark.slow
 def test_every_change_needs_a_session_the_consoles_own_origin_and_a_role_and_records_its_author(site):
     opt_in(site)
     console = Visitor(site)
@@ -101,6 +102,7 @@ def test_a_huge_form_is_refused(site):
     assert Visitor(site).post("sites/north/allowlist", address="1" * 200_000).status == 413
 
 
+@pytest.mark.slow
 def test_no_page_shows_without_the_token(made):
     visitor = Visitor(made.coordinator)
     stranger, root = visitor.stranger(), visitor.guard.root

@@ -15,6 +15,8 @@ from tests.detection.incidents.judged import Site, poller
 from tests.detection.office import HOST, SERVER, calls, stored
 from tests.intelligence.support import incident, record
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 375, "height": 667}
 NAME = "cdn.updates.example"
 
@@ -37,7 +39,6 @@ def settled(tab):
     expect(tab.locator("html")).not_to_have_attribute("aria-busy", "true")
 
 
-@pytest.mark.slow
 def test_by_keyboard_on_a_phone_from_the_hosts_to_a_peers_hosts_a_verdict_and_an_export(tab, state):
     pressed = []
 
@@ -65,7 +66,6 @@ def test_by_keyboard_on_a_phone_from_the_hosts_to_a_peers_hosts_a_verdict_and_an
     assert ("10.0.0.8" in page, "marked it a true attack" in page) == (True, True)
 
 
-@pytest.mark.slow
 def test_two_people_an_ended_session_and_a_double_enter_lose_nothing(tab, state):
     users, id = Users(state), stored(state)[0].id
     password = users.add("ana", "administrator", "test")
@@ -105,7 +105,6 @@ def test_two_people_an_ended_session_and_a_double_enter_lose_nothing(tab, state)
         expect(tab.get_by_role("alert")).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_a_filter_leaves_the_focus_on_the_list_and_the_bulk_bar_shows_the_ticked_row(tab, state):
     record(state, *(incident(f"10.5.0.{n}") for n in range(20)))
     tab.set_viewport_size(PHONE)

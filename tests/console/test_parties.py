@@ -30,6 +30,7 @@ def tour(folder):
     return pages
 
 
+@pytest.mark.slow
 def test_a_coordinator_sees_standing_privacy_and_campaigns_and_no_address(made):
     pages, last = tour(made.coordinator), read_rounds(made.coordinator / "ledger.sqlite")[-1]
     overview = pages["/federation"].text
@@ -72,6 +73,7 @@ def test_a_keeper_sees_the_ledger_and_no_campaign(made):
     assert keeper.get("campaigns").status == 404
 
 
+@pytest.mark.slow
 def test_a_site_sees_only_itself(made):
     pages, visitor = tour(made.north), Visitor(made.north)
     assert all(path.startswith(("/sites/north/", "/console.", "/users")) for path in pages)
@@ -97,6 +99,7 @@ def test_figures_on_rows_that_a_site_labelled_itself_are_not_shown(site):
     assert visitor.get("sites/north/models").text.count("1.23%") == 1  # as the later model's comparison found
 
 
+@pytest.mark.slow
 def test_a_bare_state_folder_has_incidents_and_no_models(made):
     pages = tour(made.north / "state")
     assert SCANNER in pages["/sites/state/incidents"].text
@@ -123,6 +126,7 @@ def test_a_running_coordinators_trouble_shows_as_text(coordinator):
     assert "img" not in page.tags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [
@@ -161,6 +165,7 @@ def cut(folder, size):
     change(folder, *(f"DELETE FROM {table} WHERE number >= {size}" for table in ("blocks", "checkpoints")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [0, 1, 6])
 def test_a_changed_entry_is_marked_until_the_ledger_is_repaired(made, coordinator, number):
     visitor = Visitor(coordinator)

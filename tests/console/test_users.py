@@ -82,6 +82,7 @@ def test_a_list_of_users_of_format_1_opens(state):
     assert Users(state).signing_in("ana", "secret").role == "analyst"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("url", ["https://IDS.example.org", "https://ids.example.org:8443/fedids/"])
 def test_behind_a_proxy_links_last_and_only_its_origin_may_change_anything(state, url):
     password = Users(state).add("ana", "analyst", "test")

@@ -217,6 +217,7 @@ def reputations_after_a_few_rounds():
     return json.dumps(bench.last.reputations)
 
 
+@pytest.mark.slow
 def test_the_reputations_have_the_same_bits_under_another_hash_seed_and_other_processor_kernels():
     other = {
         "PYTHONHASHSEED": "7",

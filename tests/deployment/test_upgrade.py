@@ -35,6 +35,8 @@ from tests.deployment.checks import edit
 from tests.deployment.running.test_service import Network, until_idle
 from tests.paths import STORED
 
+pytestmark = pytest.mark.slow
+
 FEDERATION = "2117ab37fb32b4c600a59bbf22942bc9b5b175c992f3502b78ea50db31ae98d7"
 KEEPERS, SITES, OLD_BLOCKS = ("core", "edge", "cable"), ("north", "east", "south", "west"), 13
 

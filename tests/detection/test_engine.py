@@ -38,6 +38,7 @@ def test_the_command_needs_no_model_and_knows_one_by_its_content(fedids, model_f
     assert "lack times or addresses" in fedids("detect", tmp_path / "table.csv", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_beacon_is_found_when_following_although_the_detector_is_killed(tmp_path):
     log, out, calls = tmp_path / "conn.log", tmp_path / "alerts", beacon(8)
     log.write_text(HEADER)
@@ -54,6 +55,7 @@ def test_a_beacon_is_found_when_following_although_the_detector_is_killed(tmp_pa
     assert len({alert["event"]["id"] for alert in alerts_in(out)}) == 1
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_and_a_slow_beacon_outlasts_the_traffic_around_it(monkeypatch, tmp_path):
     monkeypatch.setattr(BOUNDS, "table_bytes", 500_000)
     noisy = [Conn(n * 9, "10.0.0.99", f"100.{128 + n % 100}.{n // 100}.1", sent=n) for n in range(9000)]
@@ -87,6 +89,7 @@ def test_an_open_connection_is_reported_before_it_ends_and_counted_once(tmp_path
     assert (ended.id, ended.count, "stayed open for 12 hours" in ended.summary) == (found.id, 1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [False, True])
 def test_what_two_sensors_see_counts_once(together, model, tmp_path):
     for name, late in (("north", 0), ("south", 0.4)):
@@ -143,6 +146,7 @@ def test_an_incident_marked_false_reopens_when_it_grows_or_meets_a_new_peer(mode
     assert (moved.verdict, moved.reopened) == (None, "it was marked false, but it now involves 192.0.2.66")
 
 
+@pytest.mark.slow
 def test_unchanged_traffic_stays_false_on_later_days_and_under_a_new_model(model, tmp_path):
     def day(number):
         return [chat(number * 24 * HOUR + n) for n in range(20)]

@@ -124,6 +124,7 @@ def test_many_rejected_lines_give_an_alert_with_the_cause_and_a_few_do_not(follo
     assert "72% of" in detect(model, log).status.problems["rejected"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "date", ["9999-12-31T23:59:59Z", "253402300799", "01/02/2026 10:00", "2999-01-01T00:00:00Z"]
 )
@@ -152,6 +153,7 @@ def test_zeeks_folder_gives_names_too_and_its_optional_logs_stop_nothing(followi
         until(lambda: told('"domain": "c2.rare.example"'))
 
 
+@pytest.mark.slow
 def test_a_followed_folder_may_hold_the_state_and_the_alerts_and_the_policy_runs_beside_it(
     following, tmp_path
 ):

@@ -55,6 +55,7 @@ def suppress(folder, peer):
         store.suppress(Suppression("ours", datetime.now(UTC) + timedelta(days=1), peer=peer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", [MOVED, PROXY])
 def test_a_suppression_by_domain_holds_at_any_address_and_for_no_other_name(tmp_path, address):
     suppress(tmp_path, "*.vendor.example")
@@ -74,6 +75,7 @@ def test_a_suppression_by_domain_quiets_its_lookups(tmp_path):
     assert {(one.host, one.evidence[0].name) for one in found} == {("10.0.0.8", "other.example")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "address", "verdict"), [(NAME, MOVED, "false"), ("c2.example", SERVER, None)]
 )
@@ -111,6 +113,7 @@ def test_lookups_of_a_listed_name_are_an_incident_and_propose_nothing(tmp_path):
     assert found.notes == ("the domain vendor.example is listed in feed",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ansi", "newline", "html", "formula", "cef", "sql", "braces", "markup"])
 def test_a_hostile_server_name_reaches_every_format_as_text(tmp_path, kind):
     name = f"a{HOSTILE_NAMES[kind]}.bad.example".lower().replace(":", "")  # a colon would begin a port

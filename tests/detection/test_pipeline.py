@@ -12,6 +12,8 @@ from fedids.flows.files import content
 from tests.detection.office import Conn, browsing, clock, write_conns
 from tests.detection.support import rule_model, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def busy(tmp_path, monkeypatch):

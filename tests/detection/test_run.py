@@ -51,6 +51,7 @@ def test_an_incident_tells_who_when_and_why(incidents, model):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [97, 400])
 def test_streaming_with_restarts_gives_the_incidents_of_the_whole_file(
     size, model, attacked, incidents, tmp_path
@@ -84,6 +85,7 @@ def test_a_long_connection_is_no_pause(model, tmp_path):
     assert [incident.count for incident in detect(model, log).incidents] == [3]
 
 
+@pytest.mark.slow
 def test_a_storm_of_sources_gives_few_incidents_and_loses_no_flow(model, tmp_path):
     sources = [f"198.18.{n // 250}.{n % 250}" for n in range(3000)]
     at_one = write_log(tmp_path / "a.log", [chat(n / 10, src) for n, src in enumerate(sources)])
@@ -132,6 +134,7 @@ def test_a_state_folder_reads_each_row_once_however_the_log_grows_or_is_renamed(
     assert "10.0.0.5" in [incident.host for incident in detect(model, alike, state=state).incidents]
 
 
+@pytest.mark.slow
 def test_a_growing_incident_is_sent_again_under_its_id_only_when_that_is_news(model, tmp_path):
     out = tmp_path / "alerts"
     for part in range(6):
@@ -153,6 +156,7 @@ def test_stored_flows_are_whole_rows_with_their_context(model, attacked, tmp_pat
     assert many.table["host.src_hosts"].max() > 270
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "left"),
     [
@@ -233,6 +237,7 @@ def test_the_commands_from_calibration_to_suppression(fedids, model_file, attack
     assert "one of the inputs" in fedids("detect", site, attacked, "--to", site, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_hosts_in_order_in_which_text_stays_text(model_file, tmp_path):
     log = write_log(tmp_path / "conn.log", scan(0), [chat(n, "[red]\x1b]0;x") for n in range(100)])
     screen, terminal = pty.openpty()

@@ -36,6 +36,8 @@ from tests.detection.office import (
 )
 from tests.detection.support import HEADER, HOUR, rule_model
 
+pytestmark = pytest.mark.slow
+
 HOURS = 40
 
 

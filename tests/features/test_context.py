@@ -82,6 +82,7 @@ def crowded():
 WHOLE = crowded().extend(CROWDED)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, CROWDED.height), max_size=5))
 def test_any_batching_gives_the_same_values_even_when_keys_evict_one_another(cuts):
     context, edges = crowded(), [0, *sorted(cuts), CROWDED.height]
@@ -139,6 +140,7 @@ def test_values_from_given_keys_can_be_added_to_chosen_rows():
     assert with_context_columns(table[rows], values[:, rows]).equals(HostContext().extend(table)[rows])
 
 
+@pytest.mark.slow
 def test_a_site_of_20_000_hosts_and_1_000_flows_a_second_rarely_loses_a_count():
     table = traffic(300_000, hosts=20_000, seconds=300)
     values, unbounded = HostContext().values(table), with_slots(1 << 21).values(table)
@@ -159,6 +161,7 @@ def test_a_snapshot_of_an_earlier_version_counts_as_empty():
     assert context.extend(table).equals(HostContext().extend(table))
 
 
+@pytest.mark.slow
 def test_numba_is_not_imported_until_a_context_is_computed():
     program = "import sys, fedids.models.scoring as s; s.HostContext(); sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -74,6 +74,7 @@ def test_a_sequence_is_a_hosts_recent_flows_in_time_order():
     ]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 9)), min_size=1, max_size=30),
     st.integers(1, 7),

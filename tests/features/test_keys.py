@@ -51,6 +51,7 @@ def damaged(text, draw):
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_addresses_and_near_misses_have_the_standard_librarys_numbers(seed):
     draw = random.Random(seed)

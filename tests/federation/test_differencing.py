@@ -24,6 +24,8 @@ from fedids.secagg import ring
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, silence
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training
 
+pytestmark = pytest.mark.slow
+
 ORDINARY = 3**-0.5  # the cosine of a sum of three independent updates to one of them
 
 

@@ -41,6 +41,7 @@ def sums_of_statistics(folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scaling", ["signed-log", "standard"])
 def test_nothing_but_the_updates_depends_on_which_families_a_site_has(tmp_path, scaling):
     tables = {f"s{n}": table(seed=n) for n in range(3)}
@@ -91,6 +92,7 @@ def test_a_site_draws_other_batches_in_each_training_and_after_each_restart():
     assert len(set(updates)) == 3
 
 
+@pytest.mark.slow
 def test_a_later_training_without_one_site_uses_the_first_statistics(tmp_path):
     tables = {f"s{n}": table(seed=n) for n in range(4)}
     with federate(learners_of(tables), tmp_path, UNSCREENED, seed=0) as federation:
@@ -115,6 +117,7 @@ def test_new_features_get_no_second_sum(tmp_path):
             federation.coordinator.train(STANDARD, Schedule())
 
 
+@pytest.mark.slow
 def test_regions_sum_their_statistics_once(tmp_path):
     with tiers_of(tmp_path, dealt(Toy, 3, 3)) as (parent, _, _):
         results = [parent.coordinator.train(STANDARD, Schedule()) for _ in range(2)]
@@ -126,6 +129,7 @@ def test_regions_sum_their_statistics_once(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_parent_that_gives_a_training_up_gets_no_second_sum_from_a_region(tmp_path):
     dropping = [True]
     with tiers_of(tmp_path, dealt(Toy, 3, 3)) as (parent, _, _):

@@ -23,6 +23,8 @@ from tests.federation.test_regions import audit_all, dealt, everyone, tiers_of
 from tests.federation.toy import COMMON, Toy, toys, training
 from tests.ledger.test_pruning import prune_all
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = training(rounds=1, strategy="fedavg")
 
 

@@ -20,6 +20,8 @@ from tests.federation.test_investigations import SETTINGS, Opinionated, found, o
 from tests.federation.test_regions import dealt, everyone, tiers_of
 from tests.federation.toy import training
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 

@@ -52,6 +52,7 @@ def lie(federation, lying):
     rewrite(federation, KEEPER, messages.Shares, change)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answered", range(7))
 def test_one_of_four_keepers_may_go_down_at_any_step_and_catches_up(tmp_path, expected, answered):
     asked, down = [], [True]
@@ -204,6 +205,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_training_finishes_whatever_one_of_four_keepers_does(tmp_path, fault):
     with federation_of(tmp_path, keepers=4) as federation:
@@ -263,6 +265,7 @@ def test_a_copy_of_the_ledger_file_alone_is_whole_though_its_keeper_never_closed
         assert verify(Path(copy)).chain.size == len(federation.coordinator.ledger)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("party", [f"parties/{KEEPER}", "."], ids=["a keeper's", "the coordinator's"])
 def test_a_copy_that_lacks_blocks_because_of_an_open_reader_fails_the_audit(tmp_path, party):
     ledger = tmp_path / "run" / party / "ledger.sqlite"

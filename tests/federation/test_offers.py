@@ -17,6 +17,8 @@ from tests.federation.rig import UNSCREENED, approved, begin, rewrite
 from tests.federation.toy import COMMON, Toy, toys, training
 from tests.learning.tables import table
 
+pytestmark = pytest.mark.slow
+
 
 def junk(count):
     return tuple(Feature(f"junk.n{number}") for number in range(count))

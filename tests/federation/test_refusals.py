@@ -87,6 +87,7 @@ BAD_UPDATES = {
 }
 
 
+@pytest.mark.slow
 def test_a_bad_update_is_left_out_and_the_round_goes_on(league):
     federation, sending = league.federation, []
     begin(federation, rounds=len(BAD_UPDATES))

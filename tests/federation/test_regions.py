@@ -25,6 +25,8 @@ from tests.federation.rig import UNSCREENED, approved, begin, finish_round, sile
 from tests.federation.test_differencing import ORDINARY, Slow, judge, nearest, sums_of  # noqa: F401
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training
 
+pytestmark = pytest.mark.slow
+
 
 class Bowl(Toy):
     """Runs the real algorithms on a loss that is least at the site's own point."""

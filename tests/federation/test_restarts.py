@@ -18,6 +18,7 @@ class Killed(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_after_every_exchange_ends_with_the_same_model(tmp_path):
     """The parties have acted each time, and the coordinator never hears of it."""
     settings, seen = training(strategy="scaffold", scaling="standard"), set()
@@ -100,6 +101,7 @@ def test_an_update_that_was_lost_has_still_spent_budget(tmp_path):
         assert federation.run(training()).epsilon == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("claim", "reason"), [(1.1, "more than epsilon 1"), (0.05, "less privacy spent"), (None, "did not say")]
 )
@@ -113,6 +115,7 @@ def test_the_ledger_refuses_a_budget_that_is_overrun_or_forgotten(tmp_path, clai
         assert reason in finish_round(federation).refused["site0"]
 
 
+@pytest.mark.slow
 def test_a_site_that_lost_its_state_does_not_get_its_budget_back(tmp_path):
     with federate(toys(4), tmp_path, UNSCREENED, seed=0) as federation:
         for _ in range(2):
@@ -165,6 +168,7 @@ def test_a_federation_and_a_site_can_each_insist_on_privacy(tmp_path):
         assert strict.learner.budget is None
 
 
+@pytest.mark.slow
 def test_damaged_copies_are_fetched_again_but_a_damaged_budget_stops_the_site(tmp_path):
     with federate(toys(3), tmp_path, UNSCREENED, seed=0, durable=True) as federation:
         begin(federation)

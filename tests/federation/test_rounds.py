@@ -34,6 +34,7 @@ def run(folder, learners, rules=UNSCREENED, schedule=None, seed=0, conditions=No
         return federation.run(training(**changes), schedule)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ungrouped")
 def test_the_unmasked_sum_is_the_plain_sum_for_any_dropout_pattern(tmp_path):
     learners, absent = {site: Toy(site, rows) for site, rows in ROWS.items()}, {}
@@ -68,6 +69,7 @@ def test_the_unmasked_sum_is_the_plain_sum_for_any_dropout_pattern(tmp_path):
         check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "number", "rounds_with_it"),
     [
@@ -104,6 +106,7 @@ def test_a_site_that_leaves_once_its_update_is_in_is_still_summed(tmp_path):
         assert len(finish_round(federation).accepted) == 3
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_model_under_other_keys_and_without_masks(tmp_path):
     def weights(name, rules, seed=0):
         result = run(tmp_path / name, toys(4), rules, seed=seed, strategy="scaffold")
@@ -189,6 +192,7 @@ def test_a_round_is_void_where_too_few_sites_would_remain(tmp_path):
     assert [learner.settled for learner in learners.values()] == [[[0.0, 0]]] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ungrouped")
 def test_the_sample_follows_the_seed(tmp_path):
     def samples(name):
@@ -222,6 +226,7 @@ def test_an_update_past_the_staleness_limit_is_refused(tmp_path):
     assert not any("site3" in record.accepted or record.void for record in result.rounds)
 
 
+@pytest.mark.slow
 def test_the_default_strategy_and_defence_learn_asynchronously_while_sites_fail(tmp_path):
     flaky = Conditions(seconds={"site0": 2.5, "site1": 1.5}, failure=0.2)
     result = run(

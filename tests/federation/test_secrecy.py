@@ -21,6 +21,8 @@ from fedids.secagg.layout import Layout
 from tests.federation.adversary import CORRUPT, HONEST, OTHERS, VICTIM, Adversary, Secretive
 from tests.federation.rig import approved, begin, finish_round, meddle, weights_of
 
+pytestmark = pytest.mark.slow
+
 ASYNCHRONOUS = Schedule(buffer=5)
 LATEST_MODEL = "may go on only from this federation's latest model"
 

@@ -18,6 +18,8 @@ from tests.federation.rig import UNSCREENED, begin, finish_round
 from tests.federation.toy import Toy, toys, training
 from tests.learning.tables import table
 
+pytestmark = pytest.mark.slow
+
 ONE_ROW = {"batch_size": 1, "local_steps": 1, "hidden": (512,), "learning_rate": 1, "server_rate": 1e-9}
 
 

@@ -39,6 +39,7 @@ def shifted(words):
     return ring.pack(ring.unpack(words) + np.uint64(1 << 30))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [*FAULTS.values(), lie_about_squares], ids=[*FAULTS, "gives false squares"])
 def test_one_of_four_keepers_neither_stops_a_blind_training_nor_gets_a_site_barred(tmp_path, fault):
     with federate(toys(SITES), tmp_path, seed=0, keepers=4) as federation:
@@ -78,6 +79,7 @@ def test_the_coordinator_cannot_bar_a_site_with_false_squares(tmp_path):
             coordinator.keeper_client.agree(entries.Verdicts(reveals=reveals), forged, shares)
 
 
+@pytest.mark.slow
 def test_a_keeper_that_restarts_before_every_message_still_checks_sizes(tmp_path):
     learners = toys(SITES)
     learners["site0"].scale = 1000

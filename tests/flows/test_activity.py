@@ -116,6 +116,7 @@ def test_a_real_eve_log_has_a_row_for_each_request(shared):
     assert sorted(read_flows(path, ACTIVITY).names.select("src_ip", "name").rows()) == sorted(asked)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [
@@ -137,6 +138,7 @@ def activity(tmp_path, text):
     return read_flows(tmp_path / "input", ACTIVITY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_detection_changes_no_value_that_a_model_reads(name, tmp_path):
     plain, flows = read(tmp_path, SAMPLES[name][1]), activity(tmp_path, SAMPLES[name][1])
@@ -175,6 +177,7 @@ def argus(arrow, state):
     return SAMPLES["argus"][1].replace("->", arrow).replace("FSPA_FSPA", state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "syn"),
     [

@@ -11,6 +11,8 @@ from fedids.core.errors import FedidsError
 from fedids.detection.store.database import Store
 from tests.intelligence.support import SCANNER, incident
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(capsys):

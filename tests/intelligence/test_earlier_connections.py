@@ -3,6 +3,8 @@
 import re
 import time
 
+import pytest
+
 from fedids.intelligence.exchange.sharing import Sharing
 from tests.console.support import Visitor
 from tests.detection.office import HOST
@@ -10,6 +12,8 @@ from tests.detection.support import DAY
 from tests.intelligence.calls import NAME, Logs, infect, outline
 from tests.intelligence.exchange.test_one_witness import SERVER, publish
 from tests.intelligence.support import HOUR, SITES
+
+pytestmark = pytest.mark.slow
 
 
 def next_run(world):

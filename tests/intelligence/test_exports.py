@@ -155,6 +155,7 @@ def export(world, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_commands_sets_stop_real_packets_once_a_rule_names_them(export, network):  # noqa: F811
     def arriving():
         return [network.arrives(*ends) for ends in zip(OUTSIDE, HOME, strict=True)]

@@ -14,6 +14,8 @@ from tests.detection.office import HOST, clock
 from tests.detection.support import DAY, chat, ordinary, rule_model, write_log
 from tests.intelligence.calls import LATER, NAME, Logs, infect
 
+pytestmark = pytest.mark.slow
+
 SERVER, TIMES = "198.51.100.44", list(clock(100, 1, 0.1, LATER))
 
 

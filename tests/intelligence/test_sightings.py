@@ -90,6 +90,7 @@ def test_every_spelling_of_an_address_is_one_address(address):
     assert all(one in require_network(text) for text in canonical)
 
 
+@pytest.mark.slow
 def test_only_strong_evidence_blames_a_home_hosts_peer(tmp_path):
     poller = [Conn(at, "10.0.0.2", "203.0.113.1") for at in clock(600, 8, 0.3)]
     bot = [Conn(at, HOST, "203.0.113.2", 4444) for at in clock(100, 8, 0.3)]

@@ -1,8 +1,12 @@
 """What the federation learns of the findings in hosts' own logs."""
 
+import pytest
+
 from fedids.detection.run import detect
 from tests.flows.system_log_lines import login, request
 from tests.intelligence.support import HOUR, SCANNER, files_in, spellings
+
+pytestmark = pytest.mark.slow
 
 USER, PAGE, LONG_AGO = "marguerite.dubois", "payroll-export", "203.0.113.5"
 

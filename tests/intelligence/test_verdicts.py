@@ -50,6 +50,7 @@ def by_the_model(incidents):
     return {one.host: one.family for count, one in sorted(flagged, key=lambda pair: pair[0]) if count >= 10}
 
 
+@pytest.mark.slow
 def test_a_false_verdict_and_a_new_training_remove_a_recurring_incident_and_the_true_ones_stay(tmp_path):
     logs = write_labelled_logs(tmp_path / "logs", flows=2000)
     learners = {
@@ -118,6 +119,7 @@ def test_a_verdicts_rows_are_the_logs_own_and_overrule_its_labels(tmp_path, foun
     assert both["label"].null_count() == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("id", "verdict", "family", "cause"),
     [

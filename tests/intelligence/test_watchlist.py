@@ -32,6 +32,7 @@ def test_it_follows_the_list_and_says_why_until_the_expiry(world, watchlist):
     assert watchlist.lookup(BATCH) == {}
 
 
+@pytest.mark.slow
 def test_a_listed_address_raises_an_incidents_severity(world, watchlist, tmp_path):
     log = write_log(tmp_path / "conn.log", scan(0, SCANNER, 60))
     (plain,) = detect(rule_model(), log).incidents
@@ -56,6 +57,7 @@ def test_other_sites_cannot_list_this_sites_own_address(world, watchlist):
     assert watchlist.lookup(BATCH).keys() == MATCHED - {"2001:DB8:0::1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

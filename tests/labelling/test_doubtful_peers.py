@@ -43,6 +43,7 @@ def test_a_site_without_names_does_not_offer_the_input(logs):
     assert DOUBTFUL_PEER not in rows_at(logs.parent, self_labels=True)
 
 
+@pytest.mark.slow
 def test_the_detector_its_shadow_and_calibration_give_the_model_the_doubt(logs):
     for incidents in (detect(peer_model(), logs).incidents, Replay(logs).incidents(peer_model())):
         (one,) = incidents
@@ -59,12 +60,14 @@ def test_without_names_no_peer_is_doubtful_and_nothing_is_missing(logs, caplog):
     assert "without" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_model_without_the_input_ignores_it(logs):
     (one,) = detect(rule_model(botnet="https"), logs / "conn.log", home=[f"{HOST}/32"]).incidents[:1]
     named = detect(rule_model(botnet="https"), logs, home=[f"{HOST}/32"]).incidents
     assert {driver.feature for found in (one, *named) for driver in found.drivers} == {"service"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("self_labels", [True, False])
 def test_a_verdicts_rows_have_the_input_only_if_the_sites_others_do(logs, self_labels):
     (one,) = detect(peer_model(), logs, state=logs.parent / "state").incidents

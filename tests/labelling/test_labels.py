@@ -84,6 +84,7 @@ def test_a_fleets_calls_to_a_vendor_are_benign(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "conns"),
     [
@@ -175,6 +176,7 @@ def test_what_no_ticket_matches_is_benign_unless_it_is_part_of_a_strong_finding(
         assert done.stderr.count("b.csv: no flow matches line 3") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["eve", "notice", "notice as JSON"])
 def test_a_few_alerts_of_another_sensor_label_all_of_a_scanners_flows(kind, tmp_path):
     log, notice = write_conns(tmp_path / "conn.log", [*browsing(2), *SCAN]), tmp_path / "alerts.log"

@@ -3,6 +3,8 @@
 import random
 from collections import Counter
 
+import pytest
+
 from fedids.deployment.running.site_rows import read_rows
 from fedids.deployment.settings import DataSettings
 from fedids.detection.run import detect
@@ -44,6 +46,7 @@ def labels_by(folder, paths, **match):
     return Counter(table.filter(**match)["label"])
 
 
+@pytest.mark.slow
 def test_only_the_flows_that_carried_the_injections_are_labelled_as_attacks(tmp_path):
     write_site(tmp_path / "logs", 0)
     assert labels_by(tmp_path, ["logs/*.log"], src_ip=ATTACKER) == {"web-attack": 200, None: 6}

@@ -74,6 +74,7 @@ def prune_all(folder):
     return [prune(ledger) for ledger in sorted(folder.rglob("ledger.sqlite"))]
 
 
+@pytest.mark.slow
 def test_the_file_shrinks_and_the_audit_says_what_it_could_not_rerun(original, run):
     ledger, blocks = run / "ledger.sqlite", list(listing(run / "ledger.sqlite"))
     with closing(sqlite3.connect(ledger)) as db:
@@ -110,6 +111,7 @@ def test_a_pruned_ledger_still_shows_tampering(pruned, tmp_path, change, number)
         verify(changed(pruned, tmp_path, f"UPDATE blocks SET {change} WHERE number = {number}"))
 
 
+@pytest.mark.slow
 def test_a_round_that_a_whole_quorum_got_wrong_cannot_be_pruned_away_unnoticed(tmp_path, monkeypatch):
     def doubled(plan, state, mean, *rest, advance=rounds.advance):
         return advance(plan, state, 2 * mean, *rest)
@@ -146,6 +148,7 @@ def test_running_parties_are_pruned_and_train_on(run):
         assert train(federation).usable
 
 
+@pytest.mark.slow
 def test_a_keeper_that_is_behind_and_a_new_one_catch_up_after_all_have_pruned(pruned, tmp_path, monkeypatch):
     run = shutil.copytree(pruned, tmp_path / "run")
     monkeypatch.setattr(keeper_client, "_BATCH_BYTES", 1)
@@ -187,6 +190,7 @@ def test_a_keeper_signs_nothing_more_of_a_training_that_it_was_sent_as_pruned(ru
             ours.draft(entries.Membership.from_bytes(theirs.agreed_block(12).entry), b"")
 
 
+@pytest.mark.slow
 def test_a_regions_ledger_is_pruned_of_its_parents_weights_too(tmp_path):
     with tiers_of(tmp_path, dealt(Toy, 3, 3)) as (parent, _, got):
         parent.coordinator.train(training(scaling="standard"), Schedule())

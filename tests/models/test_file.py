@@ -55,6 +55,7 @@ def test_a_newer_format_is_refused(saved, tmp_path):
         load_model(tmp_path / "newer")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "shape"),
     [

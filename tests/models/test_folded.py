@@ -11,6 +11,8 @@ from fedids.flows import open_parser
 from fedids.models.folded import FoldedMlp
 from tests.detection.support import HEADER, chat, ordinary, rule_model, scan
 
+pytestmark = pytest.mark.slow
+
 
 def random_view(hidden, numbers=(True, False), with_common=False):
     random, model = np.random.default_rng(0), rule_model(hidden)

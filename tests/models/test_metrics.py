@@ -8,6 +8,8 @@ from sklearn import metrics as oracle
 from fedids.models.metrics import Outcomes
 from fedids.models.model import decide
 
+pytestmark = pytest.mark.slow
+
 CLASSES = ("benign", "dos", "scan", "botnet")
 
 

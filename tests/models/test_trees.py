@@ -89,6 +89,7 @@ def test_another_sensors_flows_are_left_to_the_network(model, caplog):
     assert caplog.text.count("the network scores it alone") == 1
 
 
+@pytest.mark.slow
 def test_scoring_imports_neither_lightgbm_nor_jax(model, tmp_path):
     save_model(model, tmp_path / "model")
     table().rename(lambda name: name.removeprefix("table.")).write_csv(tmp_path / "rows.csv")
@@ -104,6 +105,7 @@ def test_an_explanation_names_what_the_trees_went_by(model):
     assert contributions(view, normal, attacks).argmax(axis=1).tolist() == [0] * 20 + [1] * 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sequences", [False, True])
 def test_onnxruntime_revises_as_we_do(model, sequences, tmp_path):
     random = np.random.default_rng(0)

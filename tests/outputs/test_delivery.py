@@ -40,6 +40,7 @@ def test_a_refused_alert_is_kept_with_the_reason_and_holds_up_no_other(answer, s
     assert (waiting, len(server.requests), failure.endswith("(not this)")) == (["10.0.0.1"], 5, True)
 
 
+@pytest.mark.slow
 def test_in_the_background_an_alert_that_met_an_error_is_soon_tried_again(server, outbox, monkeypatch):
     monkeypatch.setattr(delivery, "_FIRST_RETRY", 0.05)
     server.answer = lambda body: 500 if "10.0.0.0" in body and len(server.requests) < 7 else 200
@@ -48,6 +49,7 @@ def test_in_the_background_an_alert_that_met_an_error_is_soon_tried_again(server
     assert [json.loads(body)["fedids"]["host"][-1] for body in server.bodies] == list("12340")
 
 
+@pytest.mark.slow
 def test_a_run_waits_as_long_as_a_busy_receiver_asks(server, outbox):
     times = []
 

@@ -37,6 +37,7 @@ def summary_of(metrics):
     return console.file.getvalue()
 
 
+@pytest.mark.slow
 def test_the_report_is_one_offline_file_that_shows_what_the_run_measured(tmp_path):
     metrics = made_up_metrics(["north", "east", "south"])
     metrics["models"]["local"]["sites"]["east"]["family_recall"]["scan"] = 0.0
@@ -87,6 +88,7 @@ def test_the_report_opens_with_its_date_and_the_answer():
     assert "east 25.0% → 99.9% 0.4 → 17" in opening
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "change", "words"),
     [
@@ -132,6 +134,7 @@ def test_a_run_without_test_figures_still_has_a_report():
     assert "whether its model learned anything is not known" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [13, 45])
 def test_every_site_is_shown_or_counted(count):
     metrics = made_up_metrics([f"site-{number}" for number in range(count)])
@@ -160,6 +163,7 @@ def test_names_from_data_stay_text():
     assert HOSTILE in summary_of(metrics)
 
 
+@pytest.mark.slow
 def test_a_thousand_sites_give_a_short_report_with_the_worst_off_in_it():
     metrics = made_up_metrics([f"site-{number}" for number in range(1000)], rounds=3)
     metrics["models"]["personalised"]["sites"]["site-777"]["accuracy"] = 0.1234
@@ -169,6 +173,7 @@ def test_a_thousand_sites_give_a_short_report_with_the_worst_off_in_it():
         assert re.search(r"site-777 .* 12\.34%", text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("round_count", [0, 1])
 def test_a_bare_run_says_what_it_lacks(round_count):
     metrics = made_up_metrics(["only"], round_count, kinds=["federated"])

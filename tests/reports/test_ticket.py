@@ -94,6 +94,7 @@ def test_nfdump_takes_its_filter(site):
     assert [one.returncode == 0 for one in checked] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", HOSTILE_NAMES.values(), ids=HOSTILE_NAMES)
 def test_text_from_logs_stays_text(tmp_path, text):
     made = replace(by_name(HOST, text), host_name=text)

@@ -41,6 +41,7 @@ def test_the_sketches_of_a_tiny_model_do_not_add_up_to_its_update(monkeypatch, g
     assert found < 0.7 if guarded else found > 0.99
 
 
+@pytest.mark.slow
 def test_a_small_block_is_as_well_hidden_as_the_rest():
     update = np.random.default_rng(0).normal(0, 0.1, 1200)
     assert cosine(estimate(layout_of([1100, 100], 10), update)[1100:], update[1100:]) < 0.75

@@ -9,6 +9,8 @@ from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
 from tests.detection.office import HOST, SERVER, browsing, calls, clock, write_conns, write_lookups
 
+pytestmark = pytest.mark.slow
+
 
 def sites_in(folder, with_names):
     """Four sites with a bot each, of which the first few log its lookup."""

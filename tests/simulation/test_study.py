@@ -30,6 +30,7 @@ def studied(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_the_table_has_each_case_s_mean_and_spread_and_counts_runs_that_stop(studied):
     folder, result = studied
     runs = [json.loads((folder / f"out/case1-seed{seed}/metrics.json").read_text()) for seed in (1, 2, 3)]

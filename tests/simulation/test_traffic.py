@@ -29,6 +29,7 @@ def test_a_site_has_benign_traffic_and_its_own_attack(labelled, site):
     assert flows.table["uid"].is_unique().all()
 
 
+@pytest.mark.slow
 def test_no_address_belongs_to_anyone(labelled, live):
     for site, region in traffic.REGIONS.items():
         table = read_flows([labelled[site], live[site].quiet.parent]).table

@@ -115,6 +115,7 @@ def first_bad_block(ledger, runs):
     return failure.value.block
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["head", "entry", "data", "outcome", "note"])
 def test_a_change_to_any_record_is_found(runs, tamper, column):
     table = "checkpoints" if column == "note" else "blocks"

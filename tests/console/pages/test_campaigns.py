@@ -44,6 +44,7 @@ def pages_of(visitor):
     return first.text, visitor.get("campaigns").text, Page(visitor.client.get(link)).text
 
 
+@pytest.mark.slow
 def test_a_surge_has_the_times_of_the_scan_and_not_of_the_noise(run):
     _, listed, text = pages_of(Visitor(run))
     times = f"{SCAN.first:%F %R} {SCAN.last:%F %R}"

@@ -41,6 +41,7 @@ def run(made, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
 def test_an_edit_shows_at_once_and_no_model_is_promoted_until_it_is_undone(made, run, edit):
     visitor, ledger, site = Visitor(run), run / "ledger.sqlite", run / "sites/north"

@@ -22,6 +22,7 @@ GUESSER, SERVER = "198.51.100.9", "203.0.113.13"
 AT = "sites/north"
 
 
+@pytest.mark.slow
 def test_the_console_opens_with_ranked_hosts_and_every_page_works_without_a_model(office):
     visitor = Visitor(office)
     assert re.search(
@@ -86,6 +87,7 @@ def test_a_reopened_incident_says_why(state):
     )
 
 
+@pytest.mark.slow
 def test_an_action_is_decided_once_by_name_and_a_false_verdict_withdraws_it(state):
     record(state, made := incident(HOST, SERVER))
     console = Visitor(state)

@@ -65,6 +65,7 @@ def test_each_tenants_host_has_its_own_page(state):
     assert visitor.get(f"{AT}/host", address=HOST).text.count("Timeline · tenant") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", HOSTILE_NAMES.values(), ids=HOSTILE_NAMES)
 def test_a_hostile_name_stays_text_on_every_page(state, text):
     made = by_name(HOST, text, None, network=text, parts={text: 1.0}, host_name=text, mac=text)

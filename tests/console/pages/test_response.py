@@ -15,6 +15,8 @@ from tests.detection.conftest import model  # noqa: F401
 from tests.outputs.made_up import incident
 from tests.outputs.response.test_decisions import SITE_TOML
 
+pytestmark = pytest.mark.slow
+
 AT, GUESSER = "sites/north", "203.0.113.13"
 FIRST, SECOND = (incident(GUESSER, f"10.0.0.{n}", "brute-force") for n in (1, 2))
 

@@ -52,6 +52,7 @@ def test_the_commands_publish_list_and_withdraw(site, run):
     assert SERVER not in run("indicators", "published", site)
 
 
+@pytest.mark.slow
 def test_another_site_shows_the_indicator_its_lead_and_the_gain_as_text(run, tmp_path):
     with world_in(tmp_path / "world") as world:
         world.now, world.sharing = time.time(), dict.fromkeys(SITES, Sharing(one_witness=True))

@@ -36,6 +36,7 @@ def items_in(page):
     return [parse_qs(urlsplit(link).query)["address"][0] for link in links]
 
 
+@pytest.mark.slow
 def test_a_peers_page_begins_at_its_hosts_and_says_why_each_was_reported_or_not(remembering):
     visitor = Visitor(remembering)
     page = visitor.get(PAGE, address=SERVER)

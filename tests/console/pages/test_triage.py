@@ -18,6 +18,8 @@ from tests.detection.office import HOST
 from tests.detection.support import chat, rule_model, write_log
 from tests.intelligence.support import NOON, SCANNER, incident, record
 
+pytestmark = pytest.mark.slow
+
 LIST = "sites/north/incidents"
 
 

@@ -59,6 +59,7 @@ def test_init_makes_no_keys_but_the_coordinators(tmp_path):
     assert {path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("*.key")} == {"coordinator"}
 
 
+@pytest.mark.slow
 def test_init_makes_no_second_folder_for_a_member_that_took_its_own_away(home):
     for name in ("north", "core", "west"):
         shutil.rmtree(home / name)
@@ -171,6 +172,7 @@ def test_a_certificate_is_warned_of_before_it_ends_and_is_renewed_without_approv
     assert membership.pending_changes(centre) == []
 
 
+@pytest.mark.slow
 def test_one_process_runs_a_folder(home):
     running = DeployedParty(home / "core")
     assert read_status(home / "core").running

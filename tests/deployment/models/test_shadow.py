@@ -15,6 +15,8 @@ from fedids.learning.plan.site_data import SiteData
 from tests.detection.office import browsing, calls, clock, vendor_domain, write_conns, write_lookups
 from tests.detection.support import HOUR, always, foreign_model, rule_model
 
+pytestmark = pytest.mark.slow
+
 BOT, CHATTER, UPDATER = "10.0.7.7", "10.0.7.8", "10.0.7.9"
 
 

@@ -163,6 +163,7 @@ def archive(original):
     return packed(original / "core")
 
 
+@pytest.mark.slow
 @given(place=st.floats(0, 1), cut=st.booleans())
 def test_a_changed_or_cut_archive_leaves_nothing_behind(archive, tmp_path_factory, place, cut):
     at = 10 + int(place * (len(archive) - 11))  # after gzip's header, which no checksum covers

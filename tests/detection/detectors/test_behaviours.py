@@ -137,6 +137,7 @@ LOOK_ALIKES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "number"), [(name, n) for name, kinds in ATTACKS.items() for n in range(len(kinds))]
 )
@@ -144,6 +145,7 @@ def test_a_behaviour_names_its_host_and_no_other(behaviour, number, tmp_path):
     assert named(found_in(tmp_path, ATTACKS[behaviour][number])) == {HOST: behaviour}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_a_look_alike_names_nobody(name, tmp_path):
     assert named(found_in(tmp_path, LOOK_ALIKES[name])) == {}
@@ -153,6 +155,7 @@ def lookups(names, response="NOERROR", src=HOST):
     return [(n * 5, src, name, response) for n, name in enumerate(names)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("asked", "expected"),
     [
@@ -193,6 +196,7 @@ def test_the_reason_says_what_happened_and_names_the_peer(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_many_hosts_that_call_at_random_seldom_look_regular_by_chance(tmp_path):
     conns = [c for n in range(300) for c in calls(at_random(1200, 36, n), outside(n), inside(n), port=4444)]
     assert len(named(detect(None, write_conns(tmp_path / "conn.log", conns)).incidents)) < 0.01 * 300

@@ -21,6 +21,7 @@ from tests.detection.support import HOUR
 SWEEP = [Conn(n, HOST, outside(n), 8080, state="S0", history="S") for n in range(300)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("src_port", [53, 80, 443, 999])
 @pytest.mark.parametrize(
     ("behaviour", "conns"),
@@ -50,6 +51,7 @@ CHANNELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channel", CHANNELS)
 def test_a_beacon_is_found_over_any_protocol(channel, tmp_path):
     assert named(found_in(tmp_path, calls(clock(173, 8, 0.2), **CHANNELS[channel]))) == {HOST: "beacon"}

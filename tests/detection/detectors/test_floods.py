@@ -27,6 +27,8 @@ from tests.detection.router_traffic import (
 )
 from tests.detection.support import HEADER, alerts_in
 
+pytestmark = pytest.mark.slow
+
 OUTSIDER = "203.0.113.45"
 SITE = SiteAddresses(tuple(map(ip_network, HOME)))
 EXPORTS = pytest.mark.parametrize("export", [sflow, ipfix])

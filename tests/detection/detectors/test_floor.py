@@ -87,6 +87,7 @@ def alone(log):
     return incidents
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "argument"),
     [

@@ -8,6 +8,8 @@ from fedids.detection.run import detect
 from fedids.detection.store.database import Store
 from tests.detection.support import DAY, HEADER
 
+pytestmark = pytest.mark.slow
+
 TIMES = (0, 1, 1e-3, DAY, DAY + 1, DAY + 700, DAY + 86400, 4e9, 2e11)
 ADDRESSES = ("10.0.0.1", "10.0.0.255", "203.0.113.1", "2001:db8::1", "fd00::1", "0.0.0.0", "host-1", "-")
 PORTS = ("-", 0, 8, 21, 22, 25, 53, 445, 4444, 65535)

@@ -78,6 +78,7 @@ def get(host, uri="/", **more):
     return {"method": "GET", "host": host, "uri": uri, "status_code": 200, **more}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", [{"server_name": RARE}, get(RARE), {"resolved": RARE}], ids=["tls", "http", "dns"]
 )
@@ -98,6 +99,7 @@ def test_the_plainest_beacon_is_low_towards_a_well_known_name(tmp_path):
     assert (found.severity, found.evidence[0].name) == ("low", FAMOUS)
 
 
+@pytest.mark.slow
 def test_one_name_at_many_addresses_is_one_peer(tmp_path):
     (item,) = Site().call(hourly_poll(), [outside(n) for n in range(24)], server_name=RARE).loud(tmp_path)
     assert (item.detector, item.name, item.count) == ("beacon", RARE, 48)
@@ -155,6 +157,7 @@ def test_a_proxys_own_beacon_is_still_found(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("requests", "severity"), [(40, "low"), (2, "medium")])
 def test_a_proxys_nameless_calls_are_lowered_but_not_after_a_scanners_test(requests, severity, tmp_path):
     asked = {"method": "CONNECT", "host": FAMOUS, "uri": f"{FAMOUS}:443"}
@@ -167,6 +170,7 @@ def test_an_inside_server_is_no_proxy(tmp_path):
     assert Site().call(hourly_poll(), "10.0.0.80", server_name=RARE).incidents(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [("conn", "ssl", "dns"), ("dns", "ssl", "conn"), ("ssl", "conn", "dns")])
 def test_logs_that_are_read_in_separate_runs_still_join(order, tmp_path):
     site = Site().call(hourly_poll(), [outside(n) for n in range(24)], server_name=RARE, resolved=RARE)
@@ -194,6 +198,7 @@ def test_no_lookup_is_missed_while_the_dns_log_lags(tmp_path):
     assert site.loud(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_no_lookup_is_missed_while_one_from_before_the_log_may_last(tmp_path):
     assert Site().call(clock(120, 0.9, start=10)).loud(tmp_path) == []
     assert len(Site().call(clock(120, 1.2, start=10)).loud(tmp_path)) == 1
@@ -208,6 +213,7 @@ def with_real_lookup(site):
     return site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -232,6 +238,7 @@ def test_a_known_name_in_a_handshake_gives_way_to_the_one_that_was_looked_up(tmp
     assert (item.name, "unknown_name" in item.parts, "false_name" in item.parts) == (RARE, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("looks_up", "more", "severity"),
     [
@@ -248,6 +255,7 @@ def test_a_well_known_name_that_is_only_doubted_earns_nothing(looks_up, more, se
     assert (found.severity, "false_name" in found.evidence[0].parts) == (severity, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("period", [20, 600])
 def test_jitter_of_half_the_period_is_found_within_25_calls(period, seed, tmp_path):
@@ -255,6 +263,7 @@ def test_jitter_of_half_the_period_is_found_within_25_calls(period, seed, tmp_pa
     assert [item.name for item in Site().call(times, server_name=RARE).loud(tmp_path)] == [RARE]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_sleep_times_that_change(seed, tmp_path):
     dice, times = random.Random(seed), [1800.0]
@@ -264,6 +273,7 @@ def test_sleep_times_that_change(seed, tmp_path):
     assert [item.name for item in Site().call(times, server_name=RARE).loud(tmp_path)] == [RARE]
 
 
+@pytest.mark.slow
 def test_calls_at_random_to_unknown_names_are_seldom_named(tmp_path):
     site = Site()
     for n in range(1000):
@@ -271,6 +281,7 @@ def test_calls_at_random_to_unknown_names_are_seldom_named(tmp_path):
     assert len(site.loud(tmp_path)) <= 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "found"),
     [
@@ -293,6 +304,7 @@ def few_calls_of_any_size(**claim):
     return site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("claim", "part"),
     [
@@ -339,6 +351,7 @@ def test_without_the_unknown_program_the_other_steps_are_nothing(tmp_path):
     assert infection(60, FAMOUS).incidents(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "port", "severity"), [(RARE, 7707, "medium"), (FAMOUS, 7707, "low"), (RARE, 443, None)]
 )
@@ -362,6 +375,7 @@ def lookups_found(folder, lookups, conns=()):
     return named(detect(None, folder).incidents)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "domain", "kind", "response", "found"),
     [
@@ -378,6 +392,7 @@ def test_a_tunnel_of_short_names(names, domain, kind, response, found, tmp_path)
     assert lookups_found(tmp_path, lookups) == ({HOST: "dns-tunnel"} if found else {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind", "hours", "found"),
     [
@@ -414,6 +429,7 @@ def test_a_tunnel_in_one_long_exchange_of_echoes(sent, received, found, tmp_path
     assert named(detect(None, log).incidents) == ({HOST: "icmp-tunnel"} if found else {})
 
 
+@pytest.mark.slow
 def test_random_names_cost_bounded_memory_and_hide_no_other_host(monkeypatch, tmp_path):
     monkeypatch.setattr(BOUNDS, "table_bytes", 4_000_000)
     monkeypatch.setattr(BOUNDS, "block_bytes", 500_000)
@@ -447,6 +463,7 @@ def test_a_name_that_led_elsewhere_earns_nothing_and_adds_nothing_over_tls(tmp_p
     assert ("it claimed to call" in item.text, "false_name" in item.parts) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [0.9, 0.2])
 def test_a_beacon_that_never_pauses_for_a_second(period, tmp_path):
     (item,) = Site().call(clock(period, 0.1, start=1800), server_name=RARE).loud(tmp_path)
@@ -463,6 +480,7 @@ def test_a_name_that_spells_an_address_is_not_well_known(tmp_path):
     assert len(Site().call(clock(37, 4, start=1800), server_name=name, resolved=name).loud(tmp_path)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("address", "port"), [(SERVER, 853), ("1.1.1.1", 443)])
 def test_a_resolver_is_never_looked_up(address, port, tmp_path):
     assert Site().call(hourly_poll(), address, conn={"port": port}).loud(tmp_path) == []
@@ -484,6 +502,7 @@ def test_the_lookups_of_proxies_make_nothing_popular(tmp_path):
     assert named(site.incidents(tmp_path)) == {HOST: "beacon"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peer", [SERVER, "2001:db8::5"])
 def test_an_address_that_a_proxy_is_asked_for_is_the_clients_peer(peer, tmp_path):
     target = f"[{peer}]:443" if ":" in peer else f"{peer}:443"

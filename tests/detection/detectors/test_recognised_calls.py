@@ -34,6 +34,7 @@ def severity(folder, model, conns):
     return next((one.severity for one in incidents if one.host == HOST), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("service", "port"), [("https", 443), ("irc", 6667)])
 @pytest.mark.parametrize(
     ("times", "state", "expected"),
@@ -64,6 +65,7 @@ def test_likely_is_enough_only_on_an_unusual_port(tmp_path, odds, port, expected
     assert severity(tmp_path, likely(odds), calls(MINUTES_APART, port=port)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("self_signed", "expected"), [(True, "medium"), (False, "low")])
 def test_two_likely_calls_are_enough_for_an_unfamiliar_peer_without_an_identity(
     tmp_path, self_signed, expected
@@ -93,6 +95,7 @@ def test_failed_calls_between_outside_hosts_are_no_botnets(tmp_path, state, name
     assert any(one.severity != "low" for one in found) == named
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("period", "port", "unfamiliar", "named"),
     [(900, 443, False, True), (1800, 443, False, False), (1800, 443, True, True), (1800, 4444, False, True)],
@@ -134,6 +137,7 @@ def test_calls_to_several_servers_in_turn_add_up(tmp_path):
     assert severity(tmp_path, rule_model(), conns) == "medium"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "usual", "lower"), [("botnet", "medium", "low"), ("exploit", "high", "medium")]
 )

@@ -27,6 +27,7 @@ def connections(src, dst, port, rate):
     return [opening, replace(opening, rate=4 * rate, flags=ACK, size=200)]
 
 
+@pytest.mark.slow
 @RATES
 def test_a_sweep_shows_as_syns_with_nothing_after_them(sampling, tmp_path):
     sweep = Stream(HOST, forged, 10, 60, "TCP", dst_port=23, flags=SYN, **HOURS)
@@ -43,6 +44,7 @@ def test_a_port_scan_shows_likewise(sampling, tmp_path):
     assert found_in(tmp_path, sflow([scan], sampling)) == {(HOST, "port-scan")}
 
 
+@pytest.mark.slow
 @RATES
 @pytest.mark.parametrize("export", [sflow, ipfix])
 @pytest.mark.parametrize(("dst", "port"), [(forged, 443), (forged, 8333), ("203.0.113.45", 4444)])
@@ -62,6 +64,7 @@ def test_a_web_servers_clients_are_no_scanners(sampling, tmp_path):
     assert found_in(tmp_path, sflow(connections(forged, HOST, 443, sampling / 100), sampling)) == set()
 
 
+@pytest.mark.slow
 def test_persistent_calls_are_the_same_in_pieces_with_a_restart_after_each(tmp_path):
     lines = sflow(connections(HOST, "203.0.113.45", 4444, 2))
     (whole,) = incidents_in(tmp_path, lines)
@@ -76,6 +79,7 @@ def test_every_thousandth_packet_of_a_steady_stream_is_no_beacon(tmp_path):
     assert found_in(tmp_path, lines) == set()
 
 
+@pytest.mark.slow
 @RATES
 def test_a_few_sampled_queries_are_no_unusual_volume(sampling, tmp_path):
     queries = Stream(HOST, "10.0.0.53", 0.5, 70, dst_port=53, **HOURS)
@@ -83,6 +87,7 @@ def test_a_few_sampled_queries_are_no_unusual_volume(sampling, tmp_path):
     assert found_in(tmp_path, sflow([replace(queries, rate=20)], sampling)) == {(HOST, "dns-volume")}
 
 
+@pytest.mark.slow
 @RATES
 def test_an_upload_is_scaled(sampling, tmp_path):
     upload = Stream(HOST, "203.0.113.45", 2000, 1500, "TCP", 50000, 443, ACK, 0, 600)

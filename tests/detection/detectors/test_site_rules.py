@@ -39,6 +39,7 @@ def desktops(gap, hosts=6, start=0):
     return [Conn(start + n * gap, HOST, inside(n % hosts), 3389) for n in range(6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "sources"),
     [
@@ -65,6 +66,7 @@ def test_filters(given, sources, tmp_path):
     assert "".join(sorted(one.host[-1] for one in by_rules(tmp_path, {"name": "Any", **given}))) == sources
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("event", "host"), [("lookup", 1), ("handshake", 2), ("request", 3)])
 def test_each_kind_of_event(event, host, tmp_path):
     write_conns(tmp_path / "conn.log", MIXED)
@@ -105,6 +107,7 @@ def test_a_key_without_the_source_gives_the_targets_incident(tmp_path):
     assert (incident.title, incident.count) == (f"Many desktops from many hosts to {HOST}", 6)
 
 
+@pytest.mark.slow
 def test_windows_outlast_restarts_and_other_rules_coming_and_going(tmp_path):
     conns, other = [*desktops(60), *desktops(60, start=30 * HOUR)], {"name": "Other", "ports": 1}
     by_rules(write_conns(tmp_path / "conn.log", conns), DESKTOPS, state=tmp_path / "whole")

@@ -18,6 +18,8 @@ from fedids.intelligence.feeds.matching import Watchlists
 from tests.detection.support import HOUR, alerts_in, detecting, flow, until, write_log
 from tests.flows.system_log_lines import login, moment, nxlog, request, router_records, syslog
 
+pytestmark = pytest.mark.slow
+
 INSIDE, OUTSIDE, SERVER = "10.0.0.66", "203.0.113.9", "10.0.0.5"
 ACCEPTED = "Accepted password"
 SECRETS = [

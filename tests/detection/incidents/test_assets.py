@@ -71,6 +71,7 @@ def test_a_tenants_entry_is_its_own(load, tmp_path):
     assert [one and one.name for one in found] == ["east-1", "any", "east-2", None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved",
     [
@@ -96,6 +97,7 @@ def test_a_short_range_an_interface_and_several_addresses(tmp_path):
     assert networks == ["10.0.0.4/30", "10.0.1.7/32", "10.0.2.1/32", "fd00::1/128", "10.0.3.0/24"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -116,6 +118,7 @@ def test_a_mistake_is_named_and_keeps_the_old_list(load, tmp_path, content, caus
     assert json.loads(command("assets", "list", tmp_path / "state", "--json")) == before
 
 
+@pytest.mark.slow
 def test_assets_reach_alerts_ranking_and_search_and_stored_incidents_too(load, tmp_path):
     def listed(what, *options):
         return json.loads(command("incidents", what, site.state, "--json", *options))

@@ -95,6 +95,7 @@ def test_a_host_with_two_infections_does_not_join_their_outbreaks(site):
     assert sorted(one["hosts"] for one in queue(site)) == [4, 5]
 
 
+@pytest.mark.slow
 def test_a_verdict_on_one_host_clears_no_other_and_one_on_the_case_clears_no_new_host(site):
     site.day(*outbreak(hosts(1, 2, 3)))
     (case,) = queue(site)

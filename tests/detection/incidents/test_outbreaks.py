@@ -128,6 +128,7 @@ def test_a_listed_host_with_other_leading_evidence_gets_its_own_alert(store):
     assert send(store) == ([address(25)], [])
 
 
+@pytest.mark.slow
 def test_a_growing_outbreak_is_sent_at_once_then_seldom_and_whole_in_the_end(store, monkeypatch):
     clock, sent = [time.time()], []
     monkeypatch.setattr(time, "time", lambda: clock[0])

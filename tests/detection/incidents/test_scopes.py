@@ -79,6 +79,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["verdict", "suppression"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_same_traffic_stays_quiet_and_other_traffic_does_not(site, change, how):
@@ -117,12 +118,14 @@ def test_a_poller_stays_false_though_it_gains_strength_by_going_on(site):
     assert (first.severity, site.incidents[0].evidence[0].strength) == ("medium", 2)
 
 
+@pytest.mark.slow
 def test_two_verdicts_on_one_host_cover_a_day_with_both(site):
     for server in (SERVER, OTHER):
         site.dismiss(*site.day(*backup(12, server)))
     assert site.day(*backup(12), *backup(12, OTHER)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("day", "verdict"), [(0, None), (1, "true")])
 def test_a_verdict_that_is_taken_back_on_any_day_covers_no_later_one(site, day, verdict):
     days = site.day(*backup(12))
@@ -153,6 +156,7 @@ def flood(port):
     return [Conn(n / 50, outside(n), "10.0.0.80", port, state="S0") for n in range(3000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("same", "other"), [(generated("com"), generated("ru")), (flood(80), flood(443))])
 def test_a_finding_without_one_peer_has_a_narrow_verdict_and_a_rule_that_needs_a_yes(site, same, other):
     def loud(events):
@@ -165,6 +169,7 @@ def test_a_finding_without_one_peer_has_a_narrow_verdict_and_a_rule_that_needs_a
     assert (len(loud(same)), len(loud(other))) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_verdict_on_one_accounts_login_covers_no_other_account(tmp_path):
     def verdicts(day, account):
         outcomes = [*["Failed"] * 150, "Accepted"]
@@ -212,6 +217,7 @@ def test_a_suppression_of_one_site_rule_leaves_the_others(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule",
     [
@@ -252,6 +258,7 @@ def test_what_a_rule_would_have_covered_is_shown_first(site):
         assert Triage(store).history() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [False, True])
 def test_false_verdicts_of_the_last_release_are_narrow(tmp_path, change):
     site = Site(tmp_path)

@@ -44,6 +44,7 @@ def crowd(tmp_path):
         yield store, made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["10.0.0.7", "10.0.255.0/24", "10.1.0.0/16", "0.0.0.0/0", "2001:db8:2::/47"])
 def test_a_search_finds_just_the_incidents_with_an_end_in_the_network(crowd, text):
     store, made = crowd

@@ -125,6 +125,7 @@ def test_two_tenants_hosts_with_one_address_are_two_hosts(store):
     assert rule.scope == f"beacon from {HOST} to *.{NAME} port 443 in tenant acme"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "found"),
     [
@@ -159,6 +160,7 @@ def test_the_terminal_shows_the_device_the_name_the_network_and_the_parts(store)
     assert all(f"(name: {NAME}; network: AS64500; score: rhythm +1, new name +0.5)" in t for t in timelines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", HOSTILE_NAMES.values(), ids=HOSTILE_NAMES)
 def test_a_hostile_name_is_stored_found_and_printed_as_text(store, text):
     made = replace(by_name(HOST, text, None, network=text), host_name=text)

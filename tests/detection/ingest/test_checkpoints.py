@@ -45,6 +45,7 @@ def test_names_and_open_connections_count_once_too(run, tmp_path):
         assert run() == [new] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 1500])
 @pytest.mark.parametrize("age", ["fresh", "old"])
 def test_a_half_written_last_field_and_a_packed_copy_recount_nothing(rows, age, run, tmp_path):
@@ -100,6 +101,7 @@ def named_logs(more=()):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "log", "mark", "unknown"),
     [

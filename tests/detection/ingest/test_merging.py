@@ -15,6 +15,8 @@ from fedids.flows.following import arrivals
 from tests.detection.support import DAY, HEADER, HOUR, flow, ordinary
 from tests.detection.test_losses import DNS, lookup
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ReadOptions(activity=True)
 
 

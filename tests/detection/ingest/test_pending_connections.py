@@ -28,6 +28,8 @@ from tests.flows.connections.records import (
 )
 from tests.paths import STORED
 
+pytestmark = pytest.mark.slow
+
 RELEASED = json.loads((STORED / "router-marks.json").read_text())
 
 

@@ -74,6 +74,7 @@ def test_an_outside_attacker_has_an_incident_in_each_tenant(tmp_path):
     assert sorted((one.tenant, one.count) for one in incidents) == [("east", 100), ("west", 100)]
 
 
+@pytest.mark.slow
 def test_verdicts_and_suppressions_stay_in_their_tenant_and_the_state_remembers_tenants(tmp_path):
     def day(number, **options):
         logs = [

@@ -5,6 +5,8 @@ import pytest
 from fedids.detection.run import detect
 from tests.flows.connections.records import by_export, lines, record, session
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("timeouts", [(60, 300), (300, 60), (60, 60)])
 def test_an_upload_that_one_router_has_finished_is_not_added_to_anothers_open_one(tmp_path, timeouts):

@@ -26,6 +26,7 @@ def quiet(model, tmp_path_factory):
     return load_model(folder / "site")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [3, 12])
 def test_the_budget_is_kept_and_spent_on_the_strongest_of_each_family(budget, model, noisy):
     site = calibrate(model, noisy, budget)
@@ -64,6 +65,7 @@ def test_thresholds_of_an_earlier_calibration_do_not_silence_strong_evidence_eit
     assert [(i.family, i.count) for i in found] == [("botnet", 50), ("anomaly", 1)]
 
 
+@pytest.mark.slow
 def test_an_attack_that_is_most_of_the_baseline_does_not_become_normal(model, tmp_path):
     flood = [flow(HOUR + n / 100, "10.0.6.6", size=10**7, packets=(9000, 9)) for n in range(20_000)]
     site = calibrate(model, write_log(tmp_path / "conn.log", ordinary(24), flood))
@@ -71,6 +73,7 @@ def test_an_attack_that_is_most_of_the_baseline_does_not_become_normal(model, tm
     assert "10.0.6.6" in [incident.host for incident in detect(site, tmp_path / "conn.log").incidents]
 
 
+@pytest.mark.slow
 def test_a_scan_that_runs_through_the_baseline_costs_one_incident_and_is_not_silenced(model, tmp_path):
     sweeps = [scan(n * 1800, hosts=35 + 7 * n % 40) for n in range(40)]
     log = write_log(tmp_path / "conn.log", ordinary(24), *sweeps)

@@ -66,6 +66,7 @@ def test_a_pattern_over_unrelated_owners_is_wide(text, wide):
     assert NamePattern.parse(text).is_wide is wide
 
 
+@pytest.mark.slow
 @given(st.lists(st.builds(NamePattern, NAMES.map(str.lower), st.booleans()), max_size=6), st.lists(NAMES))
 def test_a_table_finds_the_most_specific_pattern_that_matches(patterns, names):
     table = NameTable.of(patterns)

@@ -53,6 +53,7 @@ def test_a_file_is_not_overwritten(tmp_path):
     assert file.read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -115,6 +116,7 @@ def test_a_declared_role_holds_from_the_first_flow(tmp_path):
     assert [one.host for one in incidents] == [HOST]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", ["*.agent.example", "203.0.113.0/24"])
 def test_a_sites_own_list_lowers_a_finding(entry, tmp_path):
     write_conns(tmp_path / "logs/conn.log", BEACON)
@@ -137,6 +139,7 @@ def test_a_database_says_whose_network_an_outside_peer_is_in(tmp_path):
     assert (incident.evidence[0].peer, incident.evidence[0].network) == (SERVER, None)
 
 
+@pytest.mark.slow
 def test_a_followed_log_is_judged_by_the_settings(tmp_path):
     settings, alerts = written(tmp_path, '[[rules]]\nname = "Odd port"\nports = 4444'), tmp_path / "alerts"
     log = write_conns(tmp_path / "conn.log", BEACON[:1])
@@ -145,6 +148,7 @@ def test_a_followed_log_is_judged_by_the_settings(tmp_path):
     assert [alert["message"].partition(":")[0] for alert in alerts_in(alerts)] == [f"Odd port from {HOST}"]
 
 
+@pytest.mark.slow
 def test_calibration_counts_each_tenants_incidents(tmp_path):
     for tenant in ("east", "west"):
         (tmp_path / tenant).mkdir()

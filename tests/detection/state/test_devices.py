@@ -156,6 +156,7 @@ def test_a_row_with_a_wrong_date_does_not_lose_the_device(tmp_path):
     assert (incident.host, incident.host_name, incident.count) == ("10.0.0.2", "anna-pc", len(flows))
 
 
+@pytest.mark.slow
 def test_forged_leases_stay_within_the_bound_and_crowd_out_no_real_device(tmp_path, monkeypatch):
     monkeypatch.setattr(BOUNDS, "table_bytes", 1_000_000)
     flows = frames(None, roaming(["10.0.0.1", "10.0.0.2"], 4))
@@ -196,6 +197,7 @@ ROUTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_a_lease", [False, True])
 @pytest.mark.parametrize("case", ROUTED)
 def test_a_router_joins_nobody(case, has_a_lease, tmp_path):
@@ -236,6 +238,7 @@ def test_a_server_that_takes_leases_for_its_clients_stops_joining_them(tmp_path)
     ]
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_in_pieces_with_a_restart_after_each(tmp_path):
     moves = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4"]
     leases = [(n * 10 * HOUR, address, PHONE, "phone") for n, address in enumerate(moves)]

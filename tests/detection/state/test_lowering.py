@@ -57,6 +57,7 @@ def test_without_context(alone, tmp_path):
     assert severities(found_in(tmp_path, BEACONS[alone]())) == [alone]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alone", BEACONS)
 def test_a_vendors_own_range_is_low_and_still_there(alone, tmp_path):
     (found,) = found_in(tmp_path, beacon := BEACONS[alone](vendor_address()))
@@ -83,6 +84,7 @@ def test_a_tunnel_is_low_under_a_vendors_domain_and_not_under_a_dynamic_one(tmp_
     assert (severities(found), severities(found, "10.0.0.8")) == (["low"], ["medium"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("users", [8, 500])
 @pytest.mark.parametrize("alone", BEACONS)
 def test_others_who_use_the_peer_without_the_behaviour_lower_it_by_one_step(alone, users, tmp_path):
@@ -96,6 +98,7 @@ def test_users_count_as_a_share_of_the_site(tmp_path):
     assert severities(found_in(tmp_path, [*site, *visits(4444), *BEACONS["high"]()])) == ["high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alone", BEACONS)
 def test_other_sites_word_lowers_by_one_step(alone, tmp_path):
     beacon = BEACONS[alone]()
@@ -126,6 +129,7 @@ OUTBREAKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behaviour", OUTBREAKS)
 def test_each_host_of_an_outbreak_has_an_incident_and_past_twenty_they_share_an_alert(behaviour, tmp_path):
     hosts, out = [inside(n) for n in range(25)], tmp_path / "alerts"
@@ -175,6 +179,7 @@ LATER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LATER)
 def test_later_traffic_changes_nothing_in_one_file_or_in_many(name, tmp_path):
     conns, expected = LATER[name]
@@ -182,6 +187,7 @@ def test_later_traffic_changes_nothing_in_one_file_or_in_many(name, tmp_path):
     assert severities(hourly(tmp_path / "cron", [*browsing(48), *conns], hours=4)) == expected
 
 
+@pytest.mark.slow
 def test_an_hourly_update_check_is_still_reported_after_a_week_and_stays_low(tmp_path):
     beacon = calls(clock(HOUR, 20 * 24))
     found = found_in(tmp_path, beacon, hours=20 * 24)

@@ -17,6 +17,8 @@ from fedids.outputs.metrics import serving_metrics
 from tests.detection.office import HOST, Conn, browsing, calls, clock, inside, named, outside, write_conns
 from tests.detection.support import HOUR, alerts_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def smallest(monkeypatch):
@@ -89,7 +91,6 @@ def test_beacons_are_found_among_thousands_of_busy_hosts(tmp_path):
     assert summary.status.summaries_dropped == 0
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("smallest")
 def test_the_smallest_bound_holds_five_thousand_beacons(tmp_path):
     conns = [

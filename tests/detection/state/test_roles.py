@@ -5,6 +5,8 @@ import pytest
 from tests.detection.office import HOST, SERVER, Conn, calls, clock, found_in, inside, outside
 from tests.detection.support import HOUR
 
+pytestmark = pytest.mark.slow
+
 LATER = 9 * HOUR
 
 # Each takes the time at which its round begins, and the round's number.

@@ -24,6 +24,8 @@ from tests.detection.office import (
 )
 from tests.detection.support import HOUR, alerts_in, ordinary, until, write_log
 
+pytestmark = pytest.mark.slow
+
 BEACON, HOURS = calls(clock(1200, 12, 0.3)), range(12)
 YEAR = 365 * 24 * HOUR
 

@@ -18,6 +18,8 @@ from fedids.detection.store.database import Store
 from fedids.detection.thresholds import Thresholds
 from tests.detection.support import DAY, HOUR
 
+pytestmark = pytest.mark.slow
+
 ROW = record(("sum", "i8"))
 
 

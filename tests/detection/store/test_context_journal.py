@@ -10,6 +10,8 @@ from fedids.detection.store.database import Store
 from fedids.features.context import HostContext
 from tests.features.test_context import traffic
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(tmp_path):

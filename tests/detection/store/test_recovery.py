@@ -13,6 +13,8 @@ from fedids.detection.store.recovery import recover
 from fedids.detection.store.schema import FILE_NAME
 from tests.outputs.made_up import incident
 
+pytestmark = pytest.mark.slow
+
 PAGE = 4096
 
 
@@ -59,7 +61,6 @@ def test_a_lost_state_is_refused_by_all_until_it_is_recovered(content, file, mod
     assert detect(model, attacked, state=file.parent).incidents
 
 
-@pytest.mark.slow
 def test_a_damaged_page_costs_only_the_incidents_on_it(file, fedids, model, attacked):
     content = bytearray(file.read_bytes())
     at = content.rindex(b'"host":"10.1.0.100"') // PAGE * PAGE

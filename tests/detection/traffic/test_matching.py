@@ -28,6 +28,8 @@ from tests.detection.office import (
 )
 from tests.detection.support import DAY, HOUR, alerts_in, detecting, until
 
+pytestmark = pytest.mark.slow
+
 TIMES = [HOUR, HOUR + 70, 5 * HOUR]
 
 
@@ -156,7 +158,6 @@ def test_the_allowlist_and_suppressions_hold(cron):
         assert [rule.flows for rule in store.suppressions()] == [3]
 
 
-@pytest.mark.slow
 def test_a_following_detector_shows_its_traffic_and_takes_up_a_new_line(cron):
     log, alerts = write_conns(cron.folder / "conn.log", calls(TIMES[:2])), cron.folder / "alerts.jsonl"
     # Health is reviewed twice in each `--silence`, and indicators with it.

@@ -109,6 +109,7 @@ def mixed(tmp_path_factory):
     return folder / "state"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "query",
     [
@@ -223,6 +224,7 @@ def test_each_conversation_says_why_it_was_or_was_not_reported(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_connections_of_a_flood_that_a_router_saw_lead_to_its_incident(tmp_path):
     lines = router.ipfix([router.background(), router.syns(at=1010, seconds=20)])
     (incident,) = router.incidents_in(tmp_path, lines, state=tmp_path / "state")
@@ -234,6 +236,7 @@ def test_the_connections_of_a_flood_that_a_router_saw_lead_to_its_incident(tmp_p
     }
 
 
+@pytest.mark.slow
 def test_a_low_finding_says_what_lowered_it(tmp_path):
     site = Site().call(hourly_poll(), server_name=FAMOUS, resolved=FAMOUS)
     detect(None, list(site.write(tmp_path).values()), state=tmp_path / "named")
@@ -338,6 +341,7 @@ def test_a_pseudonym_stands_for_an_address(tmp_path):
     assert Traffic(state).conversations(peer="server-9")["host"].to_list() == ["client-7"]
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_forged_flood_erase_no_other_history(tmp_path, monkeypatch):
     monkeypatch.setattr(BOUNDS, "remembered_conversations", 32 * 200)
     ordinary = [*browsing(6), *calls([9], outside(1), inside(0))]

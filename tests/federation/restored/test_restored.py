@@ -64,6 +64,7 @@ def ask(federation, name, request):
     return federation.transport.parties[name].handle(federation.coordinator.link.request(name, request))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keepers", "names"), [(4, [RESTORED]), (3, ["site0", RESTORED, SECOND])])
 def test_restored_parties_catch_up_in_the_middle_of_a_round_after_the_rest_pruned(tmp_path, keepers, names):
     with opened(tmp_path, keepers) as federation:
@@ -81,6 +82,7 @@ def test_restored_parties_catch_up_in_the_middle_of_a_round_after_the_rest_prune
     assert verify(tmp_path / "parties" / names[-1]).note == verify(tmp_path).note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("marked", "agreed"), [(True, True), (True, False), (False, True)])
 def test_a_restored_keeper_does_not_sign_a_second_block_in_one_place(tmp_path, marked, agreed):
     """The coordinator and one keeper go back on purpose. Without the mark, that gives them a fork."""
@@ -152,6 +154,7 @@ def test_a_restored_keeper_gives_no_quota_for_a_day_that_it_may_have_served(tmp_
     assert evaluates(now + 2 * 86_400) == {RESTORED, SECOND, THIRD}
 
 
+@pytest.mark.slow
 def test_a_restored_site_answers_no_old_round_and_adds_no_change_to_a_total_that_it_forgot(tmp_path):
     heard = []
     with opened(tmp_path, learners=toys(4)) as federation:
@@ -211,6 +214,7 @@ def test_a_restored_site_waits_for_a_quorum_that_has_seen_its_nonce(tmp_path):
     assert read_mark(tmp_path / "parties/site0").reached is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("secure", "steps"), [(True, 2), (False, 1)])
 def test_a_restored_coordinator_fetches_what_it_lost_and_finishes_the_round(tmp_path, secure, steps):
     rules = Rules(defence="none", secure=secure)

@@ -44,6 +44,7 @@ def sizes_by_port(flows):
     return {port: tuple(sizes) for port, *sizes in flows.table["src_port", "src_bytes", "dst_bytes"].rows()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_any_batching_gives_the_connections_that_were_exported(seed):
     records, truth = mixed(seed, 800)
@@ -94,6 +95,7 @@ def test_a_long_flow_shows_as_ongoing_and_holds_back_no_other(active):
     assert flows.ongoing["duration"].max() > 14_400 - 2 * max(active, 360)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("calls", "count"),
     [
@@ -194,6 +196,7 @@ def test_directions_that_pass_different_exporters_are_paired():
     assert joined(records).table["sensor", *COUNTS].rows() == [(HOST, 15, 15, 2700, 2700)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [fortigate, elastic_fortigate])
 @pytest.mark.parametrize("has_end", [True, False])
 @pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
@@ -246,6 +249,7 @@ def test_each_exporter_has_its_own_rate_and_later_fragments_are_marked():
     assert records["src_bytes", "sampling_rate", "fragment"].rows() == [(200, 2, False), (6400, 64, True)]
 
 
+@pytest.mark.slow
 def test_a_flood_stays_within_the_bound_loses_no_record_and_cuts_no_long_flow(monkeypatch):
     monkeypatch.setattr(BOUNDS, "waiting_connections", 100)
     flood = [record(n / 50, 0, SYN, src_addr=f"198.18.{n // 250}.{n % 250}", port=7) for n in range(30_000)]

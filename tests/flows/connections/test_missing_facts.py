@@ -62,6 +62,7 @@ def test_each_exporters_rate_is_found_in_counts_that_are_not_multiplied_again(wr
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 7, 16])
 def test_batches_change_no_rate_after_an_exporters_first_block(size):
     assert rates_of(pmacct(counted(0, 100, 40)), size)[15:] == [100] * 25
@@ -162,6 +163,7 @@ def calls_of(records, write):
     return (table.filter(src_port=50000) for table in (flows.table, flows.ongoing))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["TCP", "UDP"])
 @pytest.mark.parametrize(("every", "packets", "count"), [(600, 300, 1), (1800, 300, 1), (600, 6, 12)])
 def test_records_with_one_time_are_one_session_if_their_packets_could_fill_the_gaps(
@@ -173,6 +175,7 @@ def test_records_with_one_time_are_one_session_if_their_packets_could_fill_the_g
     assert finished["src_packets"].sum() + ongoing["src_packets"][-1:].sum() == packets * len(records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("later_flags", "count"), [(DATA, 1), (0, 1), (SYN | DATA, 12)])
 def test_a_silent_tcp_session_is_a_new_call_only_with_a_new_syn(later_flags, count):
     calls = [both(at, flags=SYN | DATA if at == 7200 else later_flags) for at in range(7200, 14_400, 600)]

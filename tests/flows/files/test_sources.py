@@ -75,6 +75,7 @@ def test_a_workbook_is_refused_by_name(tmp_path):
         read(tmp_path, zipped({"xl/workbook.xml": "<x/>"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pack",
     [gzip.compress, zstandard.compress, PACKERS["tar.gz"], lambda content: zipped({"conn.log": content})],
@@ -85,6 +86,7 @@ def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
         read(tmp_path, pack(LOG + b"\n" * (70 << 20)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
     header, record = CIC.splitlines()
@@ -97,6 +99,7 @@ def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
     assert sum(batch.counts.rejected for batch in batches) == whole.counts.rejected == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mebibytes", [1, 2, 20])
 @pytest.mark.parametrize("place", [0, 1, 2])
 @pytest.mark.parametrize("name", ["zeek", "suricata", "cicflowmeter", "key-value", "aligned"])
@@ -114,6 +117,7 @@ def test_a_line_that_is_too_long_loses_only_itself(name, place, mebibytes, tmp_p
     assert place not in flows.table["row"]
 
 
+@pytest.mark.slow
 def test_zstd_is_read_across_frames_and_a_cut_anywhere_inside_one_is_noticed(tmp_path):
     skipped = b"\x5a\x2a\x4d\x18\x02\0\0\0ab"
     first = zstandard.ZstdCompressor(write_checksum=True).compress(LOG)
@@ -170,6 +174,7 @@ def test_missing_and_empty_places_are_named(tmp_path):
         read_flows(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gzip", "xz", "zstd", "tar", "tar.gz"])
 def test_a_cut_file_gives_what_it_can_and_later_files_are_read(tmp_path, name):
     log = zeek(*({"uid": f"C{number * 7919}"} for number in range(20_000))).encode()
@@ -188,6 +193,7 @@ def test_a_cut_file_gives_what_it_can_and_later_files_are_read(tmp_path, name):
         read_flows(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_command_delivers_and_then_names_the_damaged_file(tmp_path):
     (logs := tmp_path / "logs").mkdir()
     (logs / "conn.1.log.gz").write_bytes(gzip.compress(LOG)[:12])

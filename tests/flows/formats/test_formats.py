@@ -26,6 +26,7 @@ def test_every_format_has_a_sample():
     assert {format.name for format in BUILT_IN} == {format for format, _ in SAMPLES.values()}
 
 
+@pytest.mark.slow
 @each_sample
 def test_one_connection_reads_the_same_from_every_tool(tmp_path, format, content):
     flows = read(tmp_path, content)
@@ -58,6 +59,7 @@ def test_detection_reads_json_that_has_no_line_end(tmp_path, content):
     assert read(tmp_path, content, ReadOptions(activity=True)).counts.rows == 1
 
 
+@pytest.mark.slow
 @each_sample
 def test_a_line_at_a_time_equals_the_whole_file(tmp_path, format, content):
     lines = content.encode().splitlines(keepends=True)
@@ -68,6 +70,7 @@ def test_a_line_at_a_time_equals_the_whole_file(tmp_path, format, content):
     assert streamed.counts == whole.counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", ["nfdump-csv", "argus", "netflow-v2", "cidds", "ton-iot", "splunk-cim"])
 def test_any_one_column_may_be_absent(sample):
     frame = pl.read_csv(SAMPLES[sample][1].encode())
@@ -75,6 +78,7 @@ def test_any_one_column_may_be_absent(sample):
         assert frame_flows(frame.drop(name)).counts.rows, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("sample", ["zeek-tsv", "netflow-v2", "nsl-kdd", "argus"])
 def test_what_convert_writes_reads_back(tmp_path, sample, suffix):

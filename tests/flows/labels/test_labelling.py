@@ -102,6 +102,7 @@ FLOWS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("raised", "expected"),
     [

@@ -47,6 +47,7 @@ def test_an_address_is_no_name(address, port):
     assert spelled(str(address), address.exploded, f"{host}", f"{host}:{port}") == [None] * 4
 
 
+@pytest.mark.slow
 @quick
 @given(st.lists(HOSTILE, min_size=1, max_size=8))
 def test_any_text_gives_well_formed_rows(texts):

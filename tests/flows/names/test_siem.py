@@ -25,6 +25,7 @@ def http(name="example.org", proxied=False, posted=False, program=False):
     return [("http", name, None, None, proxied, posted, program)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "fields", "expected"),
     [

@@ -26,6 +26,7 @@ from tests.flows.samples import CLIENT, SERVER, ZEEK_FIELDS
 every_shape = pytest.mark.parametrize("write", [as_tsv, as_json, as_stream])
 
 
+@pytest.mark.slow
 @every_shape
 def test_a_folder_and_an_archive_give_the_names_of_every_log(write, tmp_path):
     (logs := tmp_path / "logs").mkdir()
@@ -43,6 +44,7 @@ def test_a_folder_and_an_archive_give_the_names_of_every_log(write, tmp_path):
         assert names.select(*FLOW_COLUMNS, "name")[[1, 3, 4]].rows() == [(*FLOW, "example.org")] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["conn", *ZEEK_LOGS])
 def test_a_mixed_stream_may_begin_with_any_log_and_keeps_its_order(first):
     logs = {first: None} | ZEEK_LOGS | {"conn": ZEEK_FIELDS}
@@ -54,6 +56,7 @@ def test_a_mixed_stream_may_begin_with_any_log_and_keeps_its_order(first):
         assert (flows.names["kind"].to_list(), flows.counts.rows, flows.counts.rejected) == (kinds, 1, 0)
 
 
+@pytest.mark.slow
 @every_shape
 @pytest.mark.parametrize(
     ("log", "change", "shown"),
@@ -95,6 +98,7 @@ def test_a_stream_shows_missing_names_once_it_has_shown_a_name():
     assert flows.names["name"].to_list() == ["example.org", None]
 
 
+@pytest.mark.slow
 @every_shape
 @pytest.mark.parametrize(
     ("fields", "expected"),

@@ -74,6 +74,7 @@ AROUND_OBJECTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", AROUND_LINES.values(), ids=AROUND_LINES)
 @pytest.mark.parametrize("sample", ["zeek-json", "fortigate", "pan-os", "aws-default"])
 def test_a_collected_line_equals_the_original(tmp_path, sample, wrap):
@@ -83,6 +84,7 @@ def test_a_collected_line_equals_the_original(tmp_path, sample, wrap):
     assert flows.counts.rejected == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", AROUND_OBJECTS.values(), ids=AROUND_OBJECTS)
 @pytest.mark.parametrize("record", [ZEEK_FIELDS, eve_flow(), ECS])
 def test_a_wrapped_object_equals_the_original(tmp_path, record, wrap):
@@ -118,6 +120,7 @@ def test_a_json_document_may_hold_anything_and_be_cut_anywhere(junk, indent, ste
     assert (flows.table["uid"].to_list(), flows.counts.rejected) == ([r["uid"] for r in records], 0)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.text('ab =",;\\|srcip', max_size=20), st.sampled_from([" ", ",", "\t"]), st.randoms())
 def test_no_quoted_value_and_no_order_of_keys_changes_a_flow(note, separator, random):
@@ -135,6 +138,7 @@ def test_a_damaged_object_costs_only_itself(tmp_path):
     assert (flows.table["row"].to_list(), flows.counts.reasons) == ([0, 2, 4], {"not valid JSON": 3})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["azure", "array"])
 def test_a_document_on_one_line_may_be_longer_than_a_line(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(BOUNDS, "block_bytes", 100_003)

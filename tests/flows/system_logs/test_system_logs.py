@@ -35,6 +35,7 @@ def journal(message, **more):
     return json.dumps({**fields, "MESSAGE": message, **more})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -136,6 +137,7 @@ PIECES += [f'","IpAddress":"{FORGED}', '","EventID":4624,"a":"', "{", "}", '"sou
 hostile = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
+@pytest.mark.slow
 @QUICK
 @given(hostile)
 def test_no_user_name_forges_an_address_or_a_success_in_sshds_log(user):
@@ -158,6 +160,7 @@ def test_no_text_of_a_request_forges_its_address_time_or_status(user, url, agent
     assert read(line, "start", "src_ip", "status") == [(moment(0), CLIENT, 401)]
 
 
+@pytest.mark.slow
 @QUICK
 @given(hostile)
 def test_no_name_forges_a_field_of_a_windows_event(name):
@@ -170,6 +173,7 @@ NAMES = st.sampled_from(["a", "ab", "abc", "b", "", "é", 'a"', "\\"])
 VALUES = NAMES | hostile | st.integers() | st.none() | st.lists(NAMES, max_size=2)
 
 
+@pytest.mark.slow
 @settings(QUICK, max_examples=150)
 @given(st.lists(st.dictionaries(NAMES, VALUES), min_size=1), st.sampled_from([(",", ":"), (" , ", " : ")]))
 def test_fields_are_found_by_name_as_a_parser_of_json_finds_them(records, separators):
@@ -346,6 +350,7 @@ def test_what_windows_events_mean(id, data, expected):
     assert read(line, "src_ip", "client", "outcome") == ([expected] if expected else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [login(0, CLIENT), request(0, CLIENT), WINDOWS_LOGS["nxlog"], f"{json.dumps(ACCESS_LOGS['caddy'])}\n"],

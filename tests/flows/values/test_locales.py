@@ -32,6 +32,7 @@ def european(cell):
     return {"3106.67": "3.106,67", "1500000": "1.500.000", "4000": "4.000"}.get(cell, cell)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

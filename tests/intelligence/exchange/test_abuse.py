@@ -26,6 +26,8 @@ from tests.intelligence.calls import (
 from tests.intelligence.exchange.test_shared_names import subjects, vouch
 from tests.intelligence.support import HOUR, NOON, SITES, incident
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def opted_in(world):

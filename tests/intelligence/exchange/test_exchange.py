@@ -204,6 +204,7 @@ def floods(at, count=5000, hours=0):
     return attack("10.1.0.1", "dos", count, at, hours, "target", peers={"192.0.2.1": 3})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("incidents", "surged"),
     [

@@ -137,6 +137,7 @@ def test_the_coordinator_cannot_keep_a_key_in_use_past_its_day_or_a_revocation(w
     assert "older than the ledger" in refusal(world, AskBlinded, before, keepers={}, key=key)
 
 
+@pytest.mark.slow
 def test_a_site_that_the_screening_has_barred_is_no_witness(tmp_path):
     learners = {name: Toy(name, scale=-30 if name == "east" else 1) for name in (*SITES, "central")}
     with world_in(tmp_path, learners) as world:
@@ -163,6 +164,7 @@ def test_a_report_that_is_too_long_is_not_taken(world):
     assert world.notices == {"south": "its report was not taken: rate-limited: it has over 500 sightings"}
 
 
+@pytest.mark.slow
 def test_an_honest_site_under_a_flood_reports_its_busiest_within_the_limit(world):
     world.see("north east")
     world.see("north", *(attack(str(ip_address("198.18.0.0") + n), count=5) for n in range(MOST_TOKENS + 50)))
@@ -182,6 +184,7 @@ def test_one_bad_signature_costs_only_its_own_site_its_say(world):
     assert list(world.notices) == ["south"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"key": "0" * 64}, {"made": 2**40}, {"sealed": {}}], ids=str)
 def test_a_bad_dealer_is_passed_over_by_the_next_exchange(world, change):
     world.lies["east", KeyDeal] = lambda _, honest: honest.model_copy(update=change)

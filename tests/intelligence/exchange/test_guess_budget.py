@@ -9,6 +9,8 @@ from fedids.intelligence.exchange.messages import DrawKey, KeyDeal, Sightings, d
 from tests.federation.rig import approved
 from tests.intelligence.support import DAY, HOUR, SCANNER, SITES, attack
 
+pytestmark = pytest.mark.slow
+
 CORE, EDGE, CABLE = "keeper-core", "keeper-edge", "keeper-cable"
 
 

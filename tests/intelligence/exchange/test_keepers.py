@@ -108,6 +108,7 @@ def test_a_member_cannot_work_out_a_token_and_no_keeper_sees_an_address(world):
     assert not any(form in b"".join(seen) for form in spellings(opening.key))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [CORE, EDGE, CABLE])
 def test_every_keepers_key_is_in_the_token(world, name):
     world.see("north east")
@@ -184,6 +185,7 @@ def nothing_given(_, honest):
     return honest.model_copy(update={"given": {}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lie", [other_results_for_east, another_key, nothing_given, None])
 def test_an_address_is_listed_while_one_keeper_of_four_lies_or_is_gone(tmp_path, lie):
     with world_in(tmp_path, keepers=4) as world:

@@ -46,6 +46,7 @@ def deliver(world, *lists):
     return refusal(world, Publish, feed=IndicatorFeed(key=world.key().id, indicators=(), published=lists))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", [NAME, SERVER, "2001:db8::7"])
 def test_it_alerts_at_the_first_call_of_the_sites_that_opted_in(world, subject):
     world.sharing |= {"south": Sharing(), "east": Sharing(one_witness=("west",))}
@@ -62,6 +63,7 @@ def test_it_alerts_at_the_first_call_of_the_sites_that_opted_in(world, subject):
     assert (leaked([SERVER], carried), b"loader" in b"".join(carried)) == ([], False)
 
 
+@pytest.mark.slow
 def test_it_raises_no_other_incident_and_grounds_no_action_export_or_sighting(world):
     world.sharing["south"] = Sharing(share=True)
     publish(world)
@@ -85,6 +87,7 @@ def test_it_raises_no_other_incident_and_grounds_no_action_export_or_sighting(wo
     assert (actions[0], read_exports(world.state("west"), world.now)) == (actions[1], [])
 
 
+@pytest.mark.slow
 def test_a_lead_alone_is_no_sighting_and_proposes_nothing(world):
     publish(world)
     world.exchange()
@@ -95,6 +98,7 @@ def test_a_lead_alone_is_no_sighting_and_proposes_nothing(world):
         assert (responder.actions(), world.exchange()) == ([], [])
 
 
+@pytest.mark.slow
 def test_it_never_matches_a_vendor_a_well_known_name_or_what_is_allowed(world):
     for address in (vendor_address(), SERVER, "192.0.2.1"):
         publish(world, address)
@@ -150,6 +154,7 @@ def test_it_expires_and_lapses_a_day_after_its_publisher_was_last_heard(world):
     assert held(world) == set()
 
 
+@pytest.mark.slow
 def test_other_sites_hold_a_publisher_to_its_quota(world, monkeypatch):
     """North lifts its own limit, dates its entries on other days, and replaces them in each exchange."""
     monkeypatch.setattr(publishing, "PUBLICATIONS_A_DAY", 1000)

@@ -20,6 +20,8 @@ from tests.detection.office import HOST, Conn, found_in
 from tests.detection.support import HOUR, rule_model, scan, write_log
 from tests.intelligence.support import SITES, files_in, leaked
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):

@@ -39,6 +39,8 @@ from tests.intelligence.calls import (
 from tests.intelligence.exchange.test_guards import witness
 from tests.intelligence.support import HOUR, NOON, files_in, refusal, spellings
 
+pytestmark = pytest.mark.slow
+
 
 def subjects(world, site="west"):
     return {one.subject for one in world.listed(site)}

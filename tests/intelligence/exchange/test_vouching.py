@@ -36,6 +36,7 @@ def vouch(state, port=4444, until=NOON + 2 * WEEK):
     return state
 
 
+@pytest.mark.slow
 def test_a_service_that_two_other_sites_vouch_for_lowers_a_beacon_one_step_and_says_so(world, tmp_path):
     def known(site):
         return Vouches(world.state(site)).of(SERVICE, 4444, world.now)

@@ -71,6 +71,7 @@ def test_an_error_page_is_refused(feed, page):
         listed(feed, page)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*ERRORS, "", "\n"])
 def test_a_live_feed_keeps_its_entries_after_a_failed_download(feed, page, caplog):
     feed.write_text(f"{BAD}\n")
@@ -159,6 +160,7 @@ def test_other_forms_are_read(feed, text):
     assert listed(feed, text) == [BAD]
 
 
+@pytest.mark.slow
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.integers(1, 300), st.integers(0, 300), st.sampled_from(["-", " - "]))
 def test_a_range_lists_exactly_its_addresses(tmp_path_factory, first, more, dash):

@@ -61,6 +61,7 @@ FEEDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("kind", FEEDS)
 def test_each_kind_of_feed_lists_the_same_addresses(kind, encoding, tmp_path):

@@ -22,6 +22,7 @@ from tests.learning.tables import accuracy, play, prepare, skewed, table, traine
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES.built_in)
 
 
+@pytest.mark.slow
 @every_strategy
 def test_learns_from_like_sites(strategy):
     tables = {f"s{n}": table(("benign", "dos", "scan"), seed=n) for n in range(3)}
@@ -80,6 +81,7 @@ def test_the_meta_gradient_by_hand():
     assert rule(gradient, {"w": 0.0}, np.array([4.0, 10.0]), np.array([0.5, 0.5])) == {"w": -9}
 
 
+@pytest.mark.slow
 def test_maml_gives_each_site_a_model_that_one_step_fits_to_it():
     """The sites give the same traffic opposite names, so no one model can serve both."""
     tables = {"a": table(("dos", "scan")), "b": table(("dos", "scan"), seed=1)}

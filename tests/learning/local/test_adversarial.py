@@ -114,6 +114,7 @@ def delivered_backdoor(trigger, adversarial, seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trigger", [{}, {"table.c": 777, "dst_packets": 31337}], ids=["padding", "far"])
 def test_they_keep_a_backdoor_out_of_the_delivered_model(trigger):
     assert delivered_backdoor(trigger, False, 0) >= 0.8

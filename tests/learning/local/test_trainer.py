@@ -31,6 +31,7 @@ def plain(gradient, *batch):
     return gradient(*batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimiser", "rule", "widths", "rows", "clip"),
     [
@@ -69,6 +70,7 @@ def test_both_loops_match_backpropagation_by_hand_across_chunks(optimiser, rule,
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("optimiser", "rate"), [("sgd", 0.1), ("adam", 0.003)])
 def test_the_sparse_loop_matches_jax_on_drawn_and_adversarial_rows(optimiser, rate):
     learners, plan, state = prepare({"a": table(rows=500)}, hidden=(9, 4))
@@ -113,6 +115,7 @@ def train_unlike_sites(model, hidden):
     play(learners, plan, play(learners, plan, state))
 
 
+@pytest.mark.slow
 def test_one_jax_compilation_serves_sites_of_every_size_and_sensor():
     before = jax_loop._compiled.cache_info().currsize
     train_unlike_sites("cnn-lstm", (7, 3))
@@ -146,6 +149,7 @@ def test_a_pass_over_a_pool_draws_each_training_row_once_in_its_own_columns():
     assert sorted(np.hstack([chunk.inputs[0], chunk.targets[0]]).tolist()) == sorted(expected)
 
 
+@pytest.mark.slow
 def test_training_all_sites_at_once_equals_training_each(monkeypatch):
     def updates():
         learners, plan, state = prepare(skewed(), strategy="fedavg", local_steps=None, local_epochs=2)

@@ -10,6 +10,8 @@ import fedids
 from fedids.learning.personalisation.personalise import personalise
 from tests.learning.tables import prepare, table
 
+pytestmark = pytest.mark.slow
+
 
 def personalised(rows):
     learners, plan, state = prepare({"home": rows})

@@ -82,6 +82,7 @@ def varied(incidents):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 @given(text=st.text(max_size=3000) | st.just(AWKWARD * 200))
 def test_any_text_gives_one_printable_line_with_the_id(format, incidents, text):

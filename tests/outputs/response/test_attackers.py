@@ -95,6 +95,7 @@ def test_a_medium_peer_is_not_blocked_for_what_its_host_does_elsewhere(rig):
     assert rig.add(incident(HOST, POLLED, weight=2.0)) == {HOST: "proposed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("others", "caution"),
     [
@@ -119,6 +120,7 @@ def test_scanning_and_guessing_passwords_on_many_servers_does_not_make_a_client(
     assert outcome(rig, logs) == {SERVER: "active"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", [True, False], ids=["looked up", "server name only"])
 def test_an_address_that_also_serves_a_well_known_name_is_left_to_a_person(asked, rig):
     logs = Logs().bot(NAME, asked=asked).call([500], vendor_domain(), SERVER, host="10.0.0.9", asked=asked)
@@ -133,6 +135,7 @@ def test_an_address_that_other_hosts_reach_under_another_name_is_left_to_a_perso
     assert "different names" in " ".join(rig.action(SERVER).cautions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", [False, "another.unheard-of.example"], ids=["no lookup", "another name's"])
 def test_a_name_that_the_host_only_claims_is_not_proposed(asked, rig):
     assert outcome(rig, Logs().bot(NAME, asked=asked)) == {SERVER: "active"}

@@ -45,6 +45,7 @@ def listed(monkeypatch, rig):
     return sites
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("found", "titles"),
     [
@@ -164,6 +165,7 @@ def test_the_policy_waits_while_the_coordinators_address_is_unknown(rig, monkeyp
     assert rig.action(OUTSIDER).state == "proposed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "found",
     [

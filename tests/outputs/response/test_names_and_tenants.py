@@ -12,6 +12,7 @@ BY_NAME, BY_ADDRESS = f"the domain {NAME} is listed in feed", f"{SERVER} is list
 POLICY = '[[approve]]\nfamilies = ["botnet", "indicator"]\nseverity = "medium"\n'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("found", "blocks"),
     [

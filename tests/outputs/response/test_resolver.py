@@ -16,6 +16,8 @@ from tests.outputs.made_up import HOSTILE_NAMES, looked_up
 from tests.outputs.response.test_enforcers import enforcing
 from tests.paths import ROOT
 
+pytestmark = pytest.mark.slow
+
 UNBOUND = shutil.which("unbound") or shutil.which("unbound", path="/usr/sbin")
 MANUAL = ROOT / "docs/response.md"
 NAME, LONGEST = "c2.example.org", ".".join(["a" * 55] * 4) + ".oooorg"
@@ -61,7 +63,6 @@ def unbound(folder, lists_port):
             process.terminate()
 
 
-@pytest.mark.slow
 def test_unbound_obeys_the_zone_and_follows_its_changes(rig, tmp_path):
     first, second = looked_up("10.0.7.7", NAME), looked_up("10.0.7.8", LONGEST)
     rig.add(first, second)

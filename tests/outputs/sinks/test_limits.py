@@ -65,6 +65,7 @@ def dripping(opening, pem=None):
     assert hung_up
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("url", "opening"),
     [
@@ -82,6 +83,7 @@ def test_no_sink_waits_for_a_receiver_that_drips(url, opening, short_deadline):
         open_sink(Destination(url.format(address))).send([(ALERT, "{}")])
 
 
+@pytest.mark.slow
 def test_a_webhook_does_not_wait_for_headers_that_drip_under_tls(tmp_path, monkeypatch):
     monkeypatch.setattr(deadline, "DEADLINE", 1.0)
     monkeypatch.setenv("FEDIDS_WEBHOOK_SECRET", base64.b64encode(bytes(32)).decode())

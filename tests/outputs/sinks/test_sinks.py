@@ -30,6 +30,7 @@ def receiver(request, tmp_path):
         yield server, Destination(f"{scheme}://{server.url.partition('://')[2]}", pem, pem)
 
 
+@pytest.mark.slow
 def test_every_format_arrives_unchanged(receiver, incidents):
     server, destination = receiver
     sink, incident = open_sink(destination), with_text(incidents[0], AWKWARD)
@@ -62,6 +63,7 @@ def test_a_frozen_syslog_server_does_not_count_as_delivery(incidents, tmp_path, 
             open_sink(Destination(server.url)).send([(incidents[0], "one")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["unknown server", "no client certificate", "wrong client certificate"])
 def test_a_failed_tls_check_does_not_count_as_delivery(fault, incidents, tmp_path):
     pem, other = certificate(tmp_path / "siem.pem"), certificate(tmp_path / "other.pem")
@@ -71,6 +73,7 @@ def test_a_failed_tls_check_does_not_count_as_delivery(fault, incidents, tmp_pat
     assert server.bodies == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [503, 401, 302])
 def test_alerts_wait_out_a_failing_endpoint(status, model, attacked, tmp_path, monkeypatch):
     monkeypatch.setenv("FEDIDS_HTTP_AUTHORIZATION", "Bearer word")
