@@ -105,11 +105,11 @@ MUTATIONS = (
         "learning/personalisation/test_site_trees.py",
     ),
     Mutation(
-        "sites with one family each learn all families",
+        "control variates correct the drift of sites with one family each",
         "learning/algorithms/scaffold.py",
         "_own_control",
         "Variates(**site.state.carried).control",
-        "simulation/test_simulate.py::test_label_skew_on_real_data",
+        "learning/algorithms/test_algorithms.py::test_control_variates_keep_unlike_sites_from_drifting_apart",
     ),
     Mutation(
         "private training adds its noise",

@@ -103,6 +103,17 @@ def test_the_proximal_term_keeps_a_site_closer():
     assert distance(1.0) < 0.5 * distance(0.0)
 
 
+def test_control_variates_keep_unlike_sites_from_drifting_apart():
+    def drift(strategy):
+        settings = {"optimiser": "sgd", "learning_rate": 0.01, "server_momentum": 0}
+        learners, plan, state = prepare(skewed(), strategy=strategy, **settings)
+        state = play(learners, plan, state)
+        updates = np.array([learner.train(plan, state).vector for learner in learners.values()])
+        return np.linalg.norm(updates - updates.mean(axis=0))
+
+    assert drift("scaffold") < 0.2 * drift("fedavg")
+
+
 def assert_control_is_the_sites_mean(learners, plan, state, sites):
     variates = {}
     for site in sites:
