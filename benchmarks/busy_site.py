@@ -6,8 +6,8 @@ Each host has five favourite web services, and also visits many that hardly any 
 OUT/truth.json counts the flows and names the infected hosts, each of which has a server of its own.
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -113,4 +113,6 @@ def write_site(folder, hosts=30_000, beacons=40, hours=24, flows_an_hour=20, per
 
 
 if __name__ == "__main__":
-    write_site(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    write_site(parser.parse_args().out)

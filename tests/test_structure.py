@@ -79,6 +79,13 @@ def test_each_folder_of_tests_mirrors_one_of_the_source():
 
 
 @pytest.mark.slow
+def test_no_large_file_is_committed():
+    """A benchmark's output that is committed by mistake stays in every clone."""
+    tracked = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, text=True).stdout
+    files = [ROOT / name for name in tracked.split("\0")]
+    assert [file for file in files if file.is_file() and file.stat().st_size > 2**20] == []
+
+
 def test_every_module_says_what_it_is_for():
     assert [
         name for name, path in MODULES.items() if not ast.get_docstring(ast.parse(path.read_text()))
