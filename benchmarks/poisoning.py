@@ -278,7 +278,7 @@ def main():
                 if not file.tell():
                     writer.writeheader()
                 writer.writerow(row)
-    report(pl.read_csv(path, infer_schema_length=None))
+    report(pl.read_csv(path, infer_schema_length=None).cast({pl.selectors.ends_with("_percent"): pl.Float64}))
 
 
 if __name__ == "__main__":
