@@ -23,7 +23,7 @@ KIND_COLOURS = {
     "centralised": "#8a8fa3",
 }
 PALETTE = ("#2f7de1", "#1aa179", "#8f63e8", "#d98324", "#19a7c4", "#c7569f", "#7f9b2a", "#a9745b")
-ALARM, NEUTRAL = "#e5484d", "#8a8fa3"
+NEUTRAL = "#8a8fa3"
 
 _WIDTH, _HEIGHT = 5.2, 2.5
 _LONGEST_LABEL = 22

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fedids.core.times import DAY, HOUR, MINUTE
 from fedids.features.families import FAMILIES
 
 Metrics = Mapping[str, Any]
@@ -92,7 +93,7 @@ def size(byte_count: float | None) -> str:
 def span(seconds: float | None) -> str:
     if seconds is None:
         return MISSING
-    for unit, scale in (("days", 86_400), ("h", 3600), ("min", 60)):
+    for unit, scale in (("days", DAY), ("h", HOUR), ("min", MINUTE)):
         if seconds >= 2 * scale:
             return f"{seconds / scale:,.0f} {unit}"
     return f"{seconds:.{0 if seconds >= 10 else 1}f} s"

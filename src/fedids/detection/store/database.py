@@ -19,7 +19,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.core.databases import Database
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
-from fedids.core.times import utc
+from fedids.core.times import TO_THE_MINUTE, utc
 from fedids.detection.health.monitor import Status
 from fedids.detection.incidents.assets import Assets
 from fedids.detection.incidents.case_links import CaseLinks
@@ -237,7 +237,9 @@ class Store:
 
     def suppress(self, rule: Suppression) -> int:
         if rule.expired:
-            raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
+            raise FedidsError(
+                f"the suppression would have expired already, on {rule.expires:{TO_THE_MINUTE}}"
+            )
         query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?) RETURNING id"
         finding = json.dumps(vars(rule.finding)) if rule.finding else None
         values = (rule.reason, rule.expires.timestamp(), *rule.match, rule.author, rule.tenant, finding)

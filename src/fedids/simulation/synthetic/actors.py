@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from fedids.core.times import HOUR
 from fedids.simulation.synthetic.shapes import Array, connections
 
 # Sizes change how long a log is, never how busy, so that host context means the same in every log.
 FLOWS_AN_HOUR = 4000
 
-_HOUR = 3600.0
 _SERVICES = np.array([f"192.0.2.{host}" for host in range(1, 201)])
 _VISITORS = np.array([f"198.51.100.{host}" for host in range(1, 251)])
 _SCANNED_PORTS = np.array([21, 22, 23, 25, 80, 110, 135, 139, 443, 445, 1433, 3306, 3389, 5900, 8080, 8443])
@@ -43,7 +43,7 @@ class Scene:
         return np.asarray(choices[(len(choices) * self.random.random(count) ** 2).astype(int)])
 
     def moments(self, an_hour: float) -> Array:
-        return self.random.uniform(0, self.seconds, self.random.poisson(an_hour * self.seconds / _HOUR))
+        return self.random.uniform(0, self.seconds, self.random.poisson(an_hour * self.seconds / HOUR))
 
     def bursts(self, an_hour: float, size: float, seconds: float) -> tuple[Array, Array]:
         """Return the times of flows that come in bursts, and the burst of each."""
