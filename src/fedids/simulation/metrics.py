@@ -142,9 +142,7 @@ def _gain(config: Config, data: SiteData, model: Model) -> dict[str, Any] | None
     from fedids.detection.model.replay import Replay
 
     replay = Replay(paths, replace(config.data.reading, quiet=True, salvage=True), config.data.home)
-    labelled = data.labelled_hosts()
-    clean = {host for host, attacks in labelled.items() if not attacks} if labelled else None
-    return asdict(gain_of(replay.incidents(model), clean))
+    return asdict(gain_of(replay.incidents(model), data.labelled_hosts()))
 
 
 def _test_all(scenario: Scenario, plan: Plan, trained: FinalModels) -> dict[str, Tested]:

@@ -120,11 +120,12 @@ def _in_shadow(
     before = None
     with suppress(UnfitInput):  # then the site's detector runs without it, too
         before = replay.incidents(active) if active else None
-    new = _new_hosts(incidents, before, data.labelled_hosts())
+    labelled = data.labelled_hosts()
+    new = _new_hosts(incidents, before, labelled)
     unconfirmed = sum(not one.confirmed for one in new)
     shadow = Shadow(hosts=tuple(new[:_LISTED_HOSTS]), count=len(new), unconfirmed=unconfirmed, budget=budget)
-    clean = [one.host for one in dismissed_incidents(state) if one.host] or None
-    return shadow, gain_of(incidents, clean, before) if any(one.host for one in incidents) else None
+    infected = labelled | {one.host: False for one in dismissed_incidents(state) if one.host}
+    return shadow, gain_of(incidents, infected, before) if any(one.host for one in incidents) else None
 
 
 def _new_hosts(

@@ -1,7 +1,7 @@
 """What a model adds to the behaviours on a site's own logs: hosts named only or sooner, and false alarms."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
 from fedids.core.text import counted, listed
@@ -24,7 +24,7 @@ class Gain:
     """The hosts that the behaviours name too, each with its title and the least minutes that they lag by."""
     hosts_alone: int
     false_added: int | None = None
-    """How many of the hosts in `only` are known to be clean, or None if nobody knows."""
+    """How many of the hosts in `only` are known to be clean, or None if none is and some are not judged."""
     false_saved: int | None = None
     trained_on_these: bool = True
 
@@ -60,12 +60,13 @@ def named_hosts(incidents: Iterable[Incident]) -> dict[tuple[str, str | None], H
 
 def gain_of(
     incidents: Sequence[Incident],
-    clean: Collection[str] | None = None,
+    infected: Mapping[str, bool],
     before: Sequence[Incident] | None = None,
 ) -> Gain:
     """Measure the gain in the incidents of a run with a shared model.
 
-    `clean` lists the hosts that labels or verdicts clear. `before` is a run with the site's earlier model.
+    `infected` has the answer for each host that labels or verdicts have judged. `before` is a run with the
+    site's earlier model.
     """
     joined, alone = named_hosts(incidents), named_hosts(filter(None, map(without_model, incidents)))
     only = [(host.address, _title_of(host)) for key, host in joined.items() if key not in alone]
@@ -74,12 +75,11 @@ def gain_of(
         for key, host in joined.items()
         if key in alone and (minutes := _minutes_sooner(host))
     ]
-    gain = Gain(only, sooner, len(alone))
-    if clean is None:
-        return gain
+    answers = [infected.get(address) for address, _ in only]
+    added = None if None in answers and False not in answers else answers.count(False)
     no_longer = named_hosts(before or ()).keys() - joined.keys()
-    saved = None if before is None else sum(address in clean for address, _ in no_longer)
-    return replace(gain, false_added=sum(address in clean for address, _ in only), false_saved=saved)
+    saved = None if before is None else sum(infected.get(address) is False for address, _ in no_longer)
+    return Gain(only, sooner, len(alone), added, saved)
 
 
 def _title_of(host: Host) -> str:
