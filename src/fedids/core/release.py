@@ -1,3 +1,3 @@
 """The release's number, which both distributions are built with."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
