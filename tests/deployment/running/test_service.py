@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.core.versioned import read_if_present
 from fedids.deployment.folders import init
 from fedids.deployment.joining import membership
 from fedids.deployment.joining.by_files import accept_welcome, request_to_join
@@ -24,6 +25,7 @@ from fedids.detection.run import detect
 from fedids.federation.history import read_rounds
 from fedids.federation.messages import kind_of
 from fedids.federation.transports.inprocess import InProcess
+from fedids.intelligence.exchange import correlator
 from fedids.intelligence.verdicts import give_verdict
 from fedids.ledger import audit
 from fedids.ledger.charter import VERSION
@@ -317,3 +319,22 @@ def test_a_round_waits_until_a_keepers_ledger_has_room(home, start):
     database.execute("PRAGMA max_page_count = 100000")
     until_idle(coordinator)
     assert_nothing_was_lost(home)
+
+
+@pytest.mark.parametrize(("grace", "committee"), [(900, KEEPERS), (0.1, KEEPERS[1:])])
+def test_sightings_wait_a_while_for_a_keeper_that_has_not_dialled_in_again(home, start, grace, committee):
+    """A keeper that misses an exchange is left out for the day, which a restart must not cause."""
+    edit(
+        home / "coordinator/coordinator.toml",
+        ("grace_seconds = 0.1", f"grace_seconds = {grace}\ncheck_seconds = 0.01"),
+    )
+    coordinator, parties = start()
+    coordinator.role.found(genesis_of(home / "coordinator").founders)
+    late = parties.pop(KEEPERS[0])
+    for _ in range(2):
+        coordinator.attend()
+        time.sleep(0.2)
+    parties[KEEPERS[0]] = late
+    until_idle(coordinator)
+    period = read_if_present(home / "coordinator" / correlator.SIGHTINGS_FILE, correlator._Period)
+    assert period.keepers.keys() == set(committee)

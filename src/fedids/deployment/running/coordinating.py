@@ -56,6 +56,7 @@ class DeployedCoordinator:
         self.status_writer = StatusWriter(folder, COORDINATOR, COORDINATOR)
         self.parties = {party.name for party in (*charter.keepers, *self._genesis.founders)}
         self._due_since: float | None = None
+        self._sightings_due_since: float | None = None
         self._published = 0
         self._standings = StandingReports()
         self._offer_after: dict[str, float] = {}
@@ -215,12 +216,24 @@ class DeployedCoordinator:
         self.status_writer.warn_of_expiry()
         present = self.role.chain.members.sites.keys() & self._network.connected()
         # Sightings stay within a region.
-        if present and not self.role.chain.rules.regions and time.monotonic() > self._sightings_after:
+        due = present and not self.role.chain.rules.regions and time.monotonic() > self._sightings_after
+        if due and self._keepers_are_in():
             try:
                 exchange(self.role, self.folder, present)
             except (FedidsError, OSError) as error:
                 self.status_writer.fail(f"sightings were not exchanged: {describe(error)}")
             self._sightings_after = time.monotonic() + self.settings.timing.sightings_seconds
+            self._sightings_due_since = None
+
+    def _keepers_are_in(self) -> bool:
+        """Tell whether an exchange of sightings can start.
+
+        A keeper that misses one is left out for the day, so this waits a while for all of them.
+        """
+        now = time.monotonic()
+        self._sightings_due_since = self._sightings_due_since or now
+        overdue = now - self._sightings_due_since > self.settings.timing.grace_seconds
+        return overdue or self.role.charter.keepers_by_name.keys() <= self._network.connected()
 
     def _upgrade(self) -> None:
         """Put the approved upgrade on the ledger, or raise an error.
