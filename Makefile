@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The first run compiles the detector's loops. Each test process would otherwise do so at the same time.
 COMPILE := $(BIN)/fedids detect tests/stored/run-1/mlp.safetensors tests/stored/run-1/conn.log >/dev/null
 
-.PHONY: install demo cluster chaos regions quick test mutations lint wheel bench constraints
+.PHONY: install demo cluster chaos regions flower quick test mutations lint wheel bench constraints
 
 install: .venv/installed
 
@@ -20,14 +20,18 @@ chaos: .venv/installed-test
 regions: .venv/installed-test
 	$(BIN)/pytest -s tests/deployment/long_regions.py
 
+flower: .venv/installed-test
+	$(BIN)/pytest -s tests/deployment/long_flower.py
+
 quick: .venv/installed-test
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
-# Many tests wait for servers, so three processes keep two cores busy.
+# Many tests wait for servers, so three processes keep two cores busy. The long tests are only imported.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
 	$(COMPILE)
+	$(BIN)/pytest --quiet --collect-only tests/deployment/long_*.py
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 mutations: .venv/installed-test

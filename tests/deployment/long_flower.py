@@ -1,4 +1,4 @@
-"""The real roles under `flwr run`. Flower starts a process for each message, and a round has dozens."""
+"""`make flower`: the real roles under `flwr run`, which starts a process for each message."""
 
 from fedids.deployment.models.store import ModelStore
 from fedids.deployment.running.scheduler import request_training
@@ -13,7 +13,7 @@ from tests.command import command
 from tests.deployment import checks, test_investigating
 from tests.deployment.running.test_service import until_idle
 from tests.deployment.test_upgrade import running
-from tests.deployment.trapped import ROOT
+from tests.paths import ROOT
 
 SITES = ("north", "east", "south")
 TRAINING = {"rounds": 1, "hidden": [16], "local_steps": 20}

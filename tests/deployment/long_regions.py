@@ -7,19 +7,17 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from fedids.deployment.models.store import ModelStore
 from fedids.deployment.running.scheduler import request_training
-from fedids.ledger.ledger import Ledger
 from fedids.simulation.synthetic.traffic import write_labelled_logs, write_live_logs
 from harness.cluster import FEDIDS, Cluster, set_up
 from tests.deployment import checks
-from tests.deployment.trapped import PROGRAM, set_traps
-from tests.federation.test_regions import Bowl, dealt, tiers_of
-from tests.federation.toy import training
+from tests.deployment.trapped import PATIENCE, PROGRAM, set_traps
 
-TRAINING = {"rounds": 3, "hidden": [16], "local_steps": 20}
+# Standard scaling adds the round of statistics, so that its steps are killed too.
+TRAINING = {"rounds": 3, "hidden": [16], "local_steps": 20, "scaling": "standard"}
 REGIONS = {"coast": ("a1", "a2", "a3"), "inland": ("b1", "b2", "b3")}
 SITE_STEPS = ("Invite", "Train of statistics", "Train", "Account", "Announce", "Finish")
 BLOCKS = ("Opening", "Relay", "Commitments", "Verdicts", "Aggregation", "Closing")
@@ -48,7 +46,7 @@ def found(folder):
 
 
 def finish_despite_kills(clusters, number):
-    killed, deadline = [], time.monotonic() + 3000
+    killed, deadline = [], time.monotonic() + PATIENCE
     stores = [ModelStore(clusters[name].folder / site) for name, sites in REGIONS.items() for site in sites]
     while True:
         unsprung = [trap for cluster in clusters.values() for trap in cluster.folder.glob("traps/*/*")]
@@ -60,6 +58,7 @@ def finish_despite_kills(clusters, number):
                     assert process.returncode == -signal.SIGKILL, cluster.log(name)
                     killed.append(f"{tier}/{name}")
                     cluster.run(name)
+                    deadline = time.monotonic() + PATIENCE
         if finished and all(len(store.entries()) == number for store in stores):
             return killed
         assert time.monotonic() < deadline, ([cluster.status() for cluster in clusters.values()], unsprung)
@@ -108,23 +107,3 @@ def test_two_regions_through_kills_and_a_cut(tmp_path_factory):
     homes = {site: folder / name / site for name, sites in REGIONS.items() for site in sites}
     settings = TRAINING | {"regions": 2}
     checks.assert_model_is_simulates(folder, first, logs, 3, settings, folder / "simulated", homes)
-
-
-def test_a_run_resumes_after_a_crash_at_any_of_a_regions_blocks(tmp_path, monkeypatch):
-    settings, agree, crashed = training(strategy="scaffold"), Ledger.agree, set()
-    with tiers_of(tmp_path / "whole", dealt(Bowl, 3, 3)) as (parent, _, _):
-        wanted = parent.run(settings)
-
-    def crash_once(ledger, note):
-        if ledger.store.path.parent.name == "a" and len(ledger) not in crashed:
-            crashed.add(len(ledger))
-            raise KeyboardInterrupt
-        agree(ledger, note)
-
-    monkeypatch.setattr(Ledger, "agree", crash_once)
-    result = None
-    while result is None:
-        with suppress(KeyboardInterrupt), tiers_of(tmp_path / "run", dealt(Bowl, 3, 3)) as (parent, _, _):
-            result = parent.run(settings)
-    assert len(crashed) == 16
-    assert (result.state.weights == wanted.state.weights).all()

@@ -18,6 +18,8 @@ from fedids.federation.history import read_rounds
 from fedids.federation.messages import Message
 
 PROGRAM = (sys.executable, __file__)
+# A test fails after so many seconds without a kill, as when a trap is set at a step that never comes.
+PATIENCE = 300
 ROUND = (
     *("Train", "Deliver", "Propose Commitments", "Reveal", "Measure"),
     *("Propose Verdicts", "Release", "Propose Aggregation"),
@@ -35,7 +37,7 @@ def finish_despite_kills(cluster, training):
 
     A frozen site is thawed once a round has closed without it. Returns those that were killed.
     """
-    killed, deadline, ledger = [], time.monotonic() + 3000, cluster.folder / "coordinator/ledger.sqlite"
+    killed, deadline, ledger = [], time.monotonic() + PATIENCE, cluster.folder / "coordinator/ledger.sqlite"
     sites = [name for name in cluster.running if (cluster.folder / name / "site.toml").exists()]
     frozen = [path.parent.name for path in cluster.folder.glob("traps/*/frozen *")]
     while True:
@@ -50,6 +52,7 @@ def finish_despite_kills(cluster, training):
                 assert process.returncode == -signal.SIGKILL, cluster.log(name)
                 killed.append(name)
                 cluster.run(name)
+                deadline = time.monotonic() + PATIENCE
         if finished and all(len(ModelStore(cluster.folder / site).entries()) == training for site in sites):
             return killed
         assert time.monotonic() < deadline, (cluster.status(), unsprung)

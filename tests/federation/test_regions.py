@@ -1,7 +1,7 @@
 """Two tiers: what they learn beside one tier, and what a region's coordinator cannot make its sites do."""
 
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from fedids.ledger import entries, tiers
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.contracts import regions
+from fedids.ledger.ledger import Ledger
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, silence
 from tests.federation.test_differencing import ORDINARY, Slow, judge, nearest, sums_of  # noqa: F401
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training
@@ -292,3 +293,23 @@ def test_sites_and_regions_are_never_summed_together(tmp_path):
 def test_a_parent_may_not_guard_less_than_its_region(parent, own, reason):
     with pytest.raises(Refused, match=reason):
         Rules(**own).check_parent(Rules(**{"regions": True} | parent))
+
+
+def test_a_run_resumes_after_a_crash_at_any_of_a_regions_blocks(tmp_path, monkeypatch):
+    settings, agree, crashed = training(strategy="scaffold", scaling="standard"), Ledger.agree, set()
+    with tiers_of(tmp_path / "whole", dealt(Bowl, 3, 3)) as (parent, _, _):
+        wanted = parent.run(settings)
+
+    def crash_once(ledger, note):
+        if ledger.store.path.parent.name == "a" and len(ledger) not in crashed:
+            crashed.add(len(ledger))
+            raise KeyboardInterrupt
+        agree(ledger, note)
+
+    monkeypatch.setattr(Ledger, "agree", crash_once)
+    result = None
+    while result is None:
+        with suppress(KeyboardInterrupt), tiers_of(tmp_path / "run", dealt(Bowl, 3, 3)) as (parent, _, _):
+            result = parent.run(settings)
+    assert len(crashed) == 16
+    assert (result.state.weights == wanted.state.weights).all()
