@@ -1,6 +1,7 @@
 """`make chaos`: a site, a keeper and the coordinator are each killed at every step of theirs.
 
 Then a site is frozen past a real deadline, and last the kills are repeated under differential privacy.
+A second test kills them in the round of statistics, which only standard scaling has.
 """
 
 import shutil
@@ -14,7 +15,7 @@ from tests.deployment import checks
 from tests.deployment.trapped import PROGRAM, ROUND, finish_despite_kills, set_traps
 
 SITES = ("north", "east", "south", "west")
-SITE_STEPS = ("Invite", "Train of statistics", "Train", "Announce", "Finish")
+SITE_STEPS = ("Invite", "Train", "Announce", "Finish")
 KEEPER_STEPS = ("Propose Founding", "Propose Opening", *ROUND[1:], "Propose Closing", "Attest")
 TRAINING = {"rounds": 3, "hidden": [16], "local_steps": 20}
 DEADLINE = 40
@@ -33,13 +34,19 @@ def train_again(cluster, training, *replacements):
     return finish_despite_kills(cluster, training)
 
 
-def test_kill_9_at_every_step(tmp_path):
-    logs = write_labelled_logs(tmp_path / "traffic", 600)
+def found(folder, training):
+    """Return each site's log."""
+    logs = write_labelled_logs(folder / "traffic", 600)
     logs = {site: logs[site] for site in SITES}
     timing = {"grace_seconds": 900, "check_seconds": 2}
-    set_up(tmp_path, logs, seed=3, training=TRAINING, schedule={"deadline": 3000}, timing=timing)
-    for site in SITES:  # the last training is private
-        checks.edit(tmp_path / site / "site.toml", ("self_labels = true", "self_labels = false"))
+    set_up(folder, logs, seed=3, training=training, schedule={"deadline": 3000}, timing=timing)
+    for site in SITES:  # as in a private training, and in the simulation that the model is compared with
+        checks.edit(folder / site / "site.toml", ("self_labels = true", "self_labels = false"))
+    return logs
+
+
+def test_kill_9_at_every_step(tmp_path):
+    logs = found(tmp_path, TRAINING)
     with Cluster(tmp_path, PROGRAM) as cluster:
         set_traps(cluster, "east", "before Train", *after(SITE_STEPS))
         set_traps(cluster, "edge", *after(KEEPER_STEPS))
@@ -64,3 +71,15 @@ def test_kill_9_at_every_step(tmp_path):
     _, missed, rejoined = (r for r in read_rounds(tmp_path / "coordinator/ledger.sqlite") if r.training == 2)
     assert (missed.void, "west" in missed.accepted, "west" in rejoined.accepted) == (None, False, True)
     assert missed.seconds >= DEADLINE
+
+
+def test_kill_9_in_the_round_of_statistics(tmp_path):
+    training = TRAINING | {"scaling": "standard", "local_steps": 200}
+    logs, model = found(tmp_path, training), tmp_path / "coordinator/model.safetensors"
+    with Cluster(tmp_path, PROGRAM) as cluster:
+        set_traps(cluster, "east", "after Train of statistics")
+        set_traps(cluster, "edge", "after Deliver of statistics")
+        set_traps(cluster, "coordinator", "after Train of statistics", "after Release of statistics")
+        cluster.run()
+        print("killed:", dict(Counter(finish_despite_kills(cluster, 1))))
+    checks.assert_model_is_simulates(tmp_path, model, logs, 3, training, tmp_path / "simulated")
